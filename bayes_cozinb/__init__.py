@@ -1,0 +1,1 @@
+"""Bayesian factors of somatic mutations."""

@@ -1,0 +1,1 @@
+"""Factor tables, gene pairs and enrichment."""

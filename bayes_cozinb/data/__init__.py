@@ -1,0 +1,1 @@
+"""The cohort, its readers and gene panels."""

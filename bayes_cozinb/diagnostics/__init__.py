@@ -1,0 +1,1 @@
+"""Convergence, VI against MCMC, stability and predictive checks."""

@@ -1,0 +1,1 @@
+"""The NumPyro model, its parts and simulation."""

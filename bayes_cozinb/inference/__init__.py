@@ -1,0 +1,1 @@
+"""The start, amortized SVI and the reference sampler."""

@@ -1,0 +1,1 @@
+"""Draws, their summaries, alignment, prediction and storage."""
