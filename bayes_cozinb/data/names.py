@@ -1,0 +1,58 @@
+"""What can be told from the spelling of a column name, a gene or a tumor id."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+# Spellings of "no value", in lower case.
+BLANKS = frozenset({"", ".", "-", "--", "'--", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
+PLACEHOLDER = re.compile(
+    r"(tumou?r|sample|primary|case|cancer|default|unnamed|somatic)([ _.-]?(sample|dna|id|0?1))?|_*unknown_*|none|t",
+    re.IGNORECASE,
+)
+BARCODE = re.compile(r"TCGA([-._])\w\w\1\w{4}(\1.*)?", re.IGNORECASE)
+TUMOR_ID = re.compile(
+    r"(TCGA|TARGET|GENIE)[-._].+|(ACH|P)[-.]\d{6}.*|(DO|SA|SP)\d{4,}|(tumou?r|sample|patient|case)[ _.-]?\d+",
+    re.IGNORECASE,
+)
+GENE_ID = re.compile(r"ENS[A-Z]*G\d+(\.\d+)?|\S+ \(\d+\)|(?i:gene)[ _.-]?\d+")
+SYMBOL = re.compile(r"[A-Z][A-Z0-9]{1,9}(orf\d+)?(-[A-Z0-9]{1,4})?")
+
+_MONTH = r"(jan|feb|m[aä]r|mrz|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
+_DATE = re.compile(
+    rf"\d\d?[-/. ]+{_MONTH}([-/. ]+\d{{2,4}})?|{_MONTH}[-/ ]\d{{1,4}}(,? \d{{4}})?"
+    r"|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T][\d:]+)?",
+    re.IGNORECASE,
+)
+
+
+def key(name: object) -> str:
+    """A name without its letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", str(name).lower())
+
+
+def share(pattern: re.Pattern[str], names: Sequence[str]) -> float:
+    """The fraction of about a thousand evenly spaced ``names`` that match."""
+    sample = names[:: len(names) // 1000 + 1]
+    return sum(pattern.fullmatch(name) is not None for name in sample) / max(len(sample), 1)
+
+
+def gene_id_kind(genes: Sequence[str]) -> str:
+    """Whether most of the genes are named by Entrez number, by Ensembl id or by symbol."""
+    kinds = {"Entrez": r"\d+", "Ensembl": r"ENS[A-Z]*G\d.*"}
+    return next((kind for kind, form in kinds.items() if share(re.compile(form), genes) > 0.5), "symbol")
+
+
+def gene_faults(genes: Sequence[str]) -> list[str]:
+    """For each name, why it is not a gene, or an empty string."""
+    numbered = gene_id_kind(genes) == "Entrez"
+
+    def fault(gene: str) -> str:
+        if gene.lower() in BLANKS or gene.lower() in ("unknown", "none", "0", "__unknown__"):
+            return "no gene"
+        # Spreadsheets store the dates from 2000 to 2040 as these day numbers.
+        day_number = not numbered and gene.isdecimal() and len(gene) == 5 and 36526 <= int(gene) <= 51500
+        return "gene symbol turned into a date" if day_number or _DATE.fullmatch(gene) else ""
+
+    return [fault(gene) for gene in genes]
