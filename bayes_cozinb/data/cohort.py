@@ -222,7 +222,8 @@ def _counts(values: Any, tumors: pd.Index, genes: pd.Index) -> sparse.csr_array:
     burden = counts.sum(axis=1)
     if burden.max() > MAX_BURDEN:
         raise InputError(
-            f"Tumor {tumors[burden.argmax()]!r} has {burden.max():,.0f} mutations; the limit is {MAX_BURDEN:,}."
+            f"Tumor {tumors[burden.argmax()]!r} has {burden.max():,.0f} mutations; "
+            f"the limit is {MAX_BURDEN:,}."
         )
     counts.sum_duplicates()
     counts.eliminate_zeros()

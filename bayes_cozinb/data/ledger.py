@@ -34,7 +34,7 @@ class Ledger:
         self.add("note", reason, len(distinct), ", ".join(distinct))
 
     def frame(self) -> pd.DataFrame:
-        order = ["read", "kept", "dropped", "note"]
+        order = ["read", "kept", "dropped", "note", "subset"]
         return _frame(sorted(self.entries, key=lambda entry: order.index(entry[0])))
 
 

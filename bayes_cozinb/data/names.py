@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
 
 # Spellings of "no value", in lower case.
 BLANKS = frozenset({"", ".", "-", "--", "'--", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 PLACEHOLDER = re.compile(
-    r"(tumou?r|sample|primary|case|cancer|default|unnamed|somatic)([ _.-]?(sample|dna|id|0?1))?|_*unknown_*|none|t",
+    r"(tumou?r|sample|primary|case|cancer|default|unnamed|somatic)([ _.-]?(sample|dna|id|0?1))?"
+    r"|_*unknown_*|none|t",
     re.IGNORECASE,
 )
 BARCODE = re.compile(r"TCGA([-._])\w\w\1\w{4}(\1.*)?", re.IGNORECASE)
@@ -19,6 +22,7 @@ TUMOR_ID = re.compile(
 GENE_ID = re.compile(r"ENS[A-Z]*G\d+(\.\d+)?|\S+ \(\d+\)|(?i:gene)[ _.-]?\d+")
 SYMBOL = re.compile(r"[A-Z][A-Z0-9]{1,9}(orf\d+)?(-[A-Z0-9]{1,4})?")
 
+_COMPRESSION = re.compile(r"\.(b?gz|bz2|xz|zst)$", re.IGNORECASE)
 _MONTH = r"(jan|feb|m[aä]r|mrz|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
 _DATE = re.compile(
     rf"\d\d?[-/. ]+{_MONTH}([-/. ]+\d{{2,4}})?|{_MONTH}[-/ ]\d{{1,4}}(,? \d{{4}})?"
@@ -56,3 +60,19 @@ def gene_faults(genes: Sequence[str]) -> list[str]:
         return "gene symbol turned into a date" if day_number or _DATE.fullmatch(gene) else ""
 
     return [fault(gene) for gene in genes]
+
+
+def tidy(name: str) -> str:
+    """A name without padding, and with one spelling of each accented letter."""
+    return (
+        name.strip() if name.isascii() else unicodedata.normalize("NFC", name).strip().strip("\ufeff\u200b")
+    )
+
+
+def extension(path: Path) -> str:
+    """The suffix that names a file's format, beneath that of its compression."""
+    return Path(_COMPRESSION.sub("", path.name)).suffix.lower()
+
+
+def stem(path: Path) -> str:
+    return Path(_COMPRESSION.sub("", path.name)).stem
