@@ -1,0 +1,192 @@
+"""One tumor's variational posterior, given what tumors share. SVI and prediction both use it.
+
+Assignments take zero-order collapsed updates: a mutation picks a factor in proportion to the factor's
+loading and its expected activity given the tumor's *other* mutations. Gates take belief-propagation updates.
+``logit p`` and ``h`` have a Normal posterior, which takes natural-gradient steps on the model's log density.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.nn import sigmoid
+
+from bayes_cozinb.generative.distributions import GatedNegativeBinomial
+from bayes_cozinb.generative.process import Sites, allocation, tumor_priors
+from bayes_cozinb.generative.structure import Structure
+from bayes_cozinb.posterior.batches import Batch, Block
+
+CERTAIN = 30.0  # the largest log odds of a gate
+_TINY = 1e-6
+
+
+class Tumors(NamedTuple):
+    """The state of each tumor in a batch."""
+
+    mean: Any  # (tumors, 1 + dimensions) of logit p, then h
+    precision: Any  # the same shape
+    gate: Any  # (tumors, factors) posterior log odds of b
+    count: Any  # (tumors, factors) expected n, were the gate open
+    square: Any  # (tumors, factors) sum of squared shares, which gives the variance of n
+
+
+class Shares(NamedTuple):
+    """The state of each cell in a block."""
+
+    share: Any  # (chunks, width, factors) chance that a mutation came from the factor, were its gate open
+    repeats: Any  # (chunks, width) expected unseen mutations behind a presence call; None for counts
+
+
+class Problem(NamedTuple):
+    """What the local steps hold fixed."""
+
+    structure: Structure
+    sites: Sites
+    batch: Batch
+    phi: tuple[Array, ...]  # for each block, (chunks, width, factors)
+    log_exposure: Any  # (tumors, factors), or 0 without masks
+
+
+def empty_shares(block: Block, factors: int, presence: bool, xp: Any = jnp) -> Shares:
+    shape = block.count.shape
+    return Shares(xp.zeros((*shape, factors), xp.float32), xp.zeros(shape, xp.float32) if presence else None)
+
+
+def per_tumor(problem: Problem, block: Block, values: Array) -> Array:
+    """Sum (chunks, width, factors) over each tumor's cells, padded to all factors."""
+    sums = jax.ops.segment_sum(values.sum(1), block.row, len(problem.batch.tumor), indices_are_sorted=True)
+    return jnp.pad(sums, ((0, 0), (0, problem.structure.n_factors - sums.shape[1])))
+
+
+def tumor_sites(position: Array) -> Sites:
+    return {"logit_p": position[..., 0], "h": position[..., 1:]}
+
+
+def law_at(problem: Problem, position: Array) -> GatedNegativeBinomial:
+    sites = problem.sites | tumor_sites(position)
+    return allocation(problem.structure, sites, problem.batch.covariates, problem.log_exposure)
+
+
+def responsibilities(structure: Structure, block: Block, shares: Shares, gate: Array) -> Array:
+    """The chance that a mutation came from each factor."""
+    factors = shares.share.shape[-1]
+    if factors <= structure.n_ungated:
+        return shares.share
+    weight = shares.share * sigmoid(gate)[block.row, None, :factors]
+    return weight / (weight.sum(-1, keepdims=True) + 1e-30)
+
+
+def own_part(shares: Shares, chance: Array) -> Array:
+    """What one observation added to a sum of counts, and so must leave it before it is reassigned."""
+    return chance if shares.repeats is None else chance * (1 + shares.repeats[..., None])
+
+
+def assign(
+    problem: Problem, tumors: Tumors, shares: tuple[Shares, ...], damping: float = 0.0
+) -> tuple[Tumors, tuple[Shares, ...], Array]:
+    """Update assignments and gates. Also returns the leave-one-out log probability of the genes hit."""
+    structure, law = problem.structure, law_at(problem, tumors.mean)
+    scale, odds = law.posterior_scale, jnp.exp(tumors.gate)
+    total = (sigmoid(tumors.gate) * scale * (law.r + tumors.count) * jnp.exp(problem.log_exposure)).sum(1)
+    count = square = evidence = score = jnp.zeros(())
+    updated = []
+    for block, phi, old in zip(problem.batch.blocks, problem.phi, shares, strict=True):
+        k = phi.shape[-1]
+        here, x = (block.row, None, slice(k)), block.count[..., None]
+        others = jnp.maximum(tumors.count[here] - own_part(old, old.share), 0.0)
+        rate = phi * scale[here] * (law.r[:k] + others) + 1e-30
+        if k <= structure.n_ungated:
+            expected = rate.sum(-1, keepdims=True)
+            share = rate / expected
+        else:
+            cavity = odds[here] * jnp.maximum(1 - old.share, _TINY)
+            weighted = rate * cavity / (1 + cavity)
+            expected = weighted.sum(-1, keepdims=True)
+            share = rate / (rate + jnp.maximum(expected - weighted, _TINY * expected))
+            evidence += per_tumor(problem, block, -x * jnp.log(jnp.maximum(1 - share, _TINY)))
+        new = Shares(share, None)
+        if old.repeats is not None:
+            new = Shares(share, (expected / -jnp.expm1(-expected) - 1)[..., 0])
+            evidence += per_tumor(problem, block, x * share * new.repeats[..., None])
+        count += per_tumor(problem, block, x * own_part(new, share))
+        square += per_tumor(problem, block, x * share**2)
+        score += (block.count * jnp.log(expected[..., 0] / (total[block.row, None] + 1e-30) + 1e-30)).sum()
+        updated.append(new)
+
+    # Each message assumed that all other mutations were already known; on average half of them are.
+    crowd = jnp.maximum(count - square / (count + _TINY), _TINY) / law.r
+    gate = law.logits + law.log_silent + evidence + count * (jnp.log1p(crowd) / crowd - 1)
+    gate = jnp.clip(gate, -CERTAIN, CERTAIN)
+    gate = damping * jnp.clip(tumors.gate, gate - 4, gate + 4) + (1 - damping) * gate
+    gate = jnp.where(np.arange(structure.n_factors) < structure.n_ungated, CERTAIN, gate)
+    return tumors._replace(gate=gate, count=count, square=square), tuple(updated), score
+
+
+def count_variance(tumors: Tumors, r: Array) -> Array:
+    """The variance of ``n`` under an open gate, by linear response.
+
+    Assignments are not independent: each one raises its factor's activity and lowers the others'. Leaving
+    that out would make counts look too regular, and drive ``r`` upwards without end.
+    """
+    independent = jnp.maximum(tumors.count - tumors.square, 0.0) + _TINY * tumors.count + 1e-20
+    own = r + tumors.count
+    active = sigmoid(tumors.gate) * own
+    rivals = jnp.maximum(active.sum(-1, keepdims=True) - active, 0.0) + _TINY
+    return independent / jnp.maximum(1 - independent * (1 / own + 1 / rivals), 0.01)
+
+
+def count_nodes(tumors: Tumors, r: Array) -> tuple[Array, Array]:
+    """Two positive values of ``n`` and their weights; with zero, they match ``n``'s mean and variance."""
+    mean, variance = tumors.count + 1e-12, count_variance(tumors, r)
+    excess = jnp.maximum(variance / mean, _TINY) - 1
+    ratio = jnp.where(abs(excess) < 1e-4, 1.0, jnp.log1p(excess) / excess)
+    positive = jnp.maximum(-jnp.expm1(-mean * ratio), 1e-20)
+    beyond_one = jnp.maximum(mean / positive - 1, 1e-4)
+    scale = jnp.clip(((variance + mean**2) / positive - (1 + beyond_one) ** 2) / beyond_one, 1e-4, 1e6)
+    half = jnp.sqrt(scale * (beyond_one + scale))  # Gauss-Laguerre, for a Gamma with those moments
+    side = np.array([-1.0, 1.0], np.float32)[:, None, None]
+    nodes = jnp.maximum(1 + beyond_one + scale + side * half, 1.0)
+    return nodes, sigmoid(tumors.gate) * positive * (1 - side * scale / half) / 2
+
+
+def expected_log_density(problem: Problem, position: Array, nodes: Array, weights: Array) -> Array:
+    """The model's log density of each tumor at ``position`` (..., tumors, 1 + dimensions), averaged over ``n``."""
+    law, values = law_at(problem, position), tumor_sites(position)
+    counts = (1 - weights.sum(0)) * law.log_zero
+    for node, weight in zip(nodes, weights, strict=True):
+        counts += weight * law.log_positive(node)
+    priors = tumor_priors(problem.structure, problem.sites)
+    return counts.sum(-1) + sum(prior.log_prob(values[name]) for name, prior in priors.items())
+
+
+def particles(tumors: Tumors, signs: Array) -> Array:
+    """Two mirrored points, one sd from the mean along every axis."""
+    offset = signs * jax.lax.rsqrt(tumors.precision)
+    return jnp.stack([tumors.mean + offset, tumors.mean - offset])
+
+
+def reposition(problem: Problem, tumors: Tumors, signs: Array) -> Tumors:
+    """A natural-gradient step on the Normal posterior; the mirrored gradients also give the curvature."""
+    nodes, weights = count_nodes(tumors, jnp.exp(problem.sites["log_r"]))
+    points = particles(tumors, signs)
+    ahead, behind = jax.grad(lambda at: expected_log_density(problem, at, nodes, weights).sum())(points)
+    curvature = (behind - ahead) / (points[0] - points[1])
+    precision = 0.7 * tumors.precision + 0.3 * jnp.clip(curvature, 0.3, 1e4)
+    step = 0.35 * (ahead + behind) / jnp.maximum(precision, curvature)
+    return tumors._replace(mean=tumors.mean + jnp.clip(step, -1.0, 1.0), precision=precision)
+
+
+def refine(
+    problem: Problem, tumors: Tumors, shares: tuple[Shares, ...], signs: Array, steps: Any
+) -> tuple[Tumors, tuple[Shares, ...], Array]:
+    """Take local steps; step ``i`` probes the curvature along ``signs[i]``."""
+
+    def step(i: Array, state: tuple[Tumors, tuple[Shares, ...], Array]) -> tuple[Any, ...]:
+        tumors, shares, score = assign(problem, state[0], state[1], damping=0.3)
+        return reposition(problem, tumors, signs[i % len(signs)]), shares, score
+
+    return jax.lax.fori_loop(0, steps, step, (tumors, shares, jnp.zeros((), jnp.float32)))
