@@ -86,7 +86,7 @@ def _column(table: pa.Table, role: str, where: str) -> Column:
 
 def _genes(value: str) -> list[str]:
     if value.isalnum():
-        return [value]
+        return ["" if value == "0" else value]  # a MAF's Entrez id for no gene
     # ANNOVAR appends "(NM_...:exon2:...)" or "(dist=...)"; a column with gaps turns Entrez 7157 into 7157.0.
     value = re.sub(r"\([^()]*[:=][^()]*\)|(?<=\d)\.0$", "", value)
     return [name.strip() for name in re.split(r"[;&]|,(?! \d{4}$)|\\x3b", value) if name.strip()] or [""]
@@ -100,6 +100,7 @@ def _chromosome(value: str) -> str:
 def _tumors(tumor: Column, sources: Sequence[Calls], ledger: Ledger) -> tuple[Column, list[str]]:
     """Name a tumor after its file where the file has no id for it, or one of several has a placeholder."""
     labels, renamed = _file_labels([source.path for source in sources]), []
+    known = set(labels)
 
     def own_name(name: str, at: int) -> str:
         nameless = "tumor" not in sources[at].table.column_names
@@ -119,7 +120,7 @@ def _tumors(tumor: Column, sources: Sequence[Calls], ledger: Ledger) -> tuple[Co
     # The file's name is enough for its only placeholder.
     files_of = Counter(name.rpartition(":")[0] for name in set(renamed))
     short = {
-        name: file for name in renamed if (file := name.rpartition(":")[0]) in labels and files_of[file] == 1
+        name: file for name in renamed if (file := name.rpartition(":")[0]) in known and files_of[file] == 1
     }
     ledger.note(
         "tumors named after their file, which gives no id or a placeholder",
@@ -146,7 +147,7 @@ def _positions(table: pa.Table, where: str) -> np.ndarray:
     except pa.ArrowInvalid:
         texts = pc.utf8_trim_whitespace(texts.fill_null(""))
     plain = pc.match_substring_regex(texts, r"^[0-9]{1,18}$")
-    positions = np.array(pc.if_else(plain, texts, "0").cast(pa.int64()))
+    positions = pc.if_else(plain, texts, "0").cast(pa.int64()).to_numpy().copy()
     others = texts.filter(pc.invert(plain)).combine_chunks().dictionary_encode()
     numbers = np.array([_position(text, where) for text in others.dictionary.to_pylist()], dtype=np.int64)
     positions[~plain.to_numpy()] = numbers[others.indices.to_numpy()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -92,9 +93,10 @@ def join(cohort: Cohort, sheet: Sheet, ledger: Ledger, id_column: str | None = N
     """The cohort with the sheet's columns. The sheet never adds a tumor or removes one."""
     column, matches = _best_join(cohort, sheet, id_column)
     ids, values = sheet.texts(column), sheet.frame.drop(columns=[column, ""], errors="ignore")
-    values = pd.DataFrame({name: _typed(values[name], sheet, ledger) for name in values}, index=values.index)
     pairs = np.array([(tumor, row) for tumor, rows in enumerate(matches) for row in rows])
-    joined = values.iloc[pairs[:, 1]].set_axis(cohort.tumors[pairs[:, 0]])
+    values = values.iloc[pairs[:, 1]].reset_index(drop=True)
+    joined = pd.DataFrame({name: _typed(values[name], sheet, ledger) for name in values}, index=values.index)
+    joined.index = cohort.tumors[pairs[:, 0]]
     if joined.index.has_duplicates:
         groups = joined.groupby(level=0, sort=False)
         disputed = groups.nunique() > 1
@@ -117,24 +119,25 @@ def _best_join(cohort: Cohort, sheet: Sheet, id_column: str | None) -> tuple[str
     header = list(sheet.frame.columns)
     known = sorted((name for name in header if key(name) in _IDS), key=lambda name: _IDS.index(key(name)))
     ids_are_words = not all(name.isdecimal() for name in cohort.tumors)
-    rounds = [known, header[:1] + [""] * ("" in header), header if ids_are_words else []]
+    rounds = [known, [""] * ("" in header) + header[:1], header if ids_are_words else []]
     if id_column is not None:
         if (at := position_of(id_column, header)) is None:
             raise InputError(f"There is no column {id_column!r} in {sheet.name}.")
         rounds = [[header[at]]]
-    keys = [list(cohort.tumors)]
-    keys += [
-        cohort.clinical[name].fillna("").astype(str).tolist()
-        for name in cohort.clinical
-        if key(name) == "patientid"
-    ]
+    own = [name for name in cohort.clinical if key(name) == "patientid"]
+    patients = Sheet("", cohort.clinical).texts(own[0]) if own else [""] * len(cohort.tumors)
     for columns in rounds:
-        # A tumor's patient is looked up only in a table that has no row for the tumor itself.
-        for wanted in keys:
-            joins = [(column, _match(wanted, sheet.texts(column))) for column in columns]
-            sizes = [sum(map(bool, matches)) for _, matches in joins]
-            if any(sizes):
-                return next(found for found, size in zip(joins, sizes, strict=True) if 2 * size > max(sizes))
+        for wanted in (list(cohort.tumors), patients):
+            joins = {column: _match(wanted, sheet.texts(column)) for column in columns}
+            sizes = {column: sum(map(bool, matches)) for column, matches in joins.items()}
+            if not any(sizes.values()):
+                continue
+            column = next(name for name, size in sizes.items() if 2 * size > max(sizes.values()))
+            if key(column) not in ROLES["patient"]:
+                return column, joins[column]
+            # Some tumors may share their patient's id while the others do not.
+            by_patient = _match(patients, sheet.texts(column))
+            return column, [a or b for a, b in zip(by_patient, joins[column], strict=True)]
     example = next(iter(sheet.texts((rounds[0] or header)[0])), "") if header else ""
     raise InputError(
         f"No id in {sheet.name} (such as {example!r}) matches a tumor (such as {cohort.tumors[0]!r})."
@@ -146,7 +149,7 @@ def _barcode(name: str) -> str | None:
 
 
 def _match(tumors: Sequence[str], ids: Sequence[str]) -> list[list[int]]:
-    """Each tumor's rows: its own id or, for a TCGA barcode, the nearest shorter one, or else the longer ones."""
+    """Each tumor's rows: by its id or, for a TCGA barcode, the nearest shorter one, or else longer ones."""
     exact, longer = defaultdict(list), defaultdict(list)
     for row, name in enumerate(ids):
         code = _barcode(name)
@@ -190,12 +193,25 @@ def _typed(values: pd.Series, sheet: Sheet, ledger: Ledger) -> pd.Series:
             1,
             str(values.name),
         )
-    return values.map(texts)
+    values = values.map(texts)
+    return values if key(values.name) in _IDS else _one_spelling(values, ledger)
+
+
+def _one_spelling(values: pd.Series, ledger: Ledger) -> pd.Series:
+    """Male and male are one level, in its commonest spelling. Codes as short as Aa and AA stay apart."""
+    usual: dict[str, str] = {}
+    spellings = {
+        text: usual.setdefault(text.casefold(), text) if len(text) > 2 else text
+        for text in values.value_counts().index
+    }
+    changed = [text for text, spelling in spellings.items() if text != spelling]
+    ledger.note(f"values of {values.name} merged with another letter case", changed)
+    return values.map(spellings)
 
 
 def _numbers(texts: list[str], separator: str | None) -> list[str] | None:
     """The texts in Python's spelling of numbers, if one convention reads them all and no other competes."""
-    texts = [text.replace("\u2212", "-") for text in texts]
+    texts = [unicodedata.normalize("NFKC", text).replace("\u2212", "-") for text in texts]
     readings = []
     for point, thousands in ((".", ","), (",", ".")):
         grouping = rf"[{thousands}'\s]"
@@ -205,4 +221,6 @@ def _numbers(texts: list[str], separator: str | None) -> list[str] | None:
             readings.append([re.sub(grouping, "", text).replace(point, ".") for text in texts])
     if len(readings) == 2 and any("," in text for text in texts):  # such as 1,234
         return {",": readings[0], ";": readings[1]}.get(separator or "")
+    if len(readings) == 2 and separator == ";" and any("." in text for text in texts):  # such as 1.234
+        return None
     return readings[0] if readings else None

@@ -135,7 +135,8 @@ class Cohort:
         wanted = _labels(genes, "gene")
         if wanted.equals(self.genes):
             return self, []
-        source, target = self.genes.get_indexer(wanted), wanted.get_indexer(self.genes)
+        source, target = _match(self.genes, wanted), np.full(len(self.genes), -1)
+        target[source[source >= 0]] = np.flatnonzero(source >= 0)
         unknown = self.genes[target < 0].tolist()
         check_size(len(self.tumors), len(wanted))
         if (source < 0).all() and not (self.exome.any() and gene_id_kind(self.genes) == gene_id_kind(wanted)):
@@ -201,7 +202,10 @@ def _labels(names: Iterable[Any], what: str) -> pd.Index:
 
 def _counts(values: Any, tumors: pd.Index, genes: pd.Index) -> sparse.csr_array:
     try:
-        counts = sparse.csr_array(values, dtype=np.float64, copy=True)
+        whole = sparse.issparse(values) and values.dtype == np.int32
+        counts = sparse.csr_array(
+            values, dtype=None if whole and values.format == "csr" else float, copy=True
+        )
     except (TypeError, ValueError) as error:
         raise InputError("The counts must be a matrix of numbers.") from error
     if counts.shape != (len(tumors), len(genes)):
@@ -219,7 +223,7 @@ def _counts(values: Any, tumors: pd.Index, genes: pd.Index) -> sparse.csr_array:
             f"The count of {genes[counts.indices[bad[0]]]!r} in {tumors[row]!r} is "
             f"{'infinite' if np.isinf(value) else fault}; counts are whole numbers from 0 up."
         )
-    burden = counts.sum(axis=1)
+    burden = counts @ np.ones(len(genes))
     if burden.max() > MAX_BURDEN:
         raise InputError(
             f"Tumor {tumors[burden.argmax()]!r} has {burden.max():,.0f} mutations; "
@@ -228,6 +232,19 @@ def _counts(values: Any, tumors: pd.Index, genes: pd.Index) -> sparse.csr_array:
     counts.sum_duplicates()
     counts.eliminate_zeros()
     return counts.astype(np.int32)
+
+
+def _match(genes: pd.Index, wanted: pd.Index) -> np.ndarray:
+    """Where each wanted gene is: by its name, or else by the only name that differs in letter case alone."""
+    found = genes.get_indexer(wanted)
+    spare, lacking = (
+        pd.Series(at, index=[name.upper() for name in names[at]]).loc[
+            lambda s: ~s.index.duplicated(keep=False)
+        ]
+        for names, at in ((genes, np.flatnonzero(~genes.isin(wanted))), (wanted, np.flatnonzero(found < 0)))
+    )
+    found[lacking.to_numpy()] = spare.reindex(lacking.index, fill_value=-1).to_numpy()
+    return found
 
 
 def _positions(index: pd.Index, names: Names) -> np.ndarray:

@@ -15,7 +15,7 @@ from bayes_cozinb.data.cohort import Cohort, check_size
 from bayes_cozinb.data.columns import ROLES
 from bayes_cozinb.data.ledger import Ledger
 from bayes_cozinb.data.matrix import parse_count
-from bayes_cozinb.data.names import gene_faults, key
+from bayes_cozinb.data.names import gene_faults, is_prose, is_total, key
 from bayes_cozinb.data.scanning import Calls
 from bayes_cozinb.errors import InputError
 
@@ -47,7 +47,9 @@ def count(
             drop(reason, column.spread([fault == reason for fault in faults]), column)
 
     drop("no tumor id", tumor.test(lambda name: not name))
-    drop("repeated header", _header_rows(tumor, "tumor") & _header_rows(gene, "gene"))
+    if (headers := _header_rows(tumor, "tumor")).any():
+        drop("repeated header", headers & _header_rows(gene, "gene"))
+    drop("total or footnote", _footnotes(tumor, gene), tumor)
     tumors = {*tumor.tally(live), *named, *sequenced}
     if not keep_failed:
         if any(map(effects.rejects_sample, rows["filter"].values)):
@@ -91,6 +93,16 @@ def _record_kept(classes: dict[str, int], ledger: Ledger) -> None:
 def _header_rows(column: Column, role: str) -> np.ndarray:
     names = set(ROLES[role])
     return column.test(lambda value: key(value) in names)
+
+
+def _footnotes(tumor: Column, gene: Column) -> np.ndarray:
+    """Rows under the table, whose text fell into the tumor column and must not become a tumor."""
+    notes = tumor.test(is_total)
+    if any(map(is_prose, tumor.values)):
+        with_genes = tumor.tally(gene.test(bool))
+        if not all(map(is_prose, with_genes)):
+            notes |= tumor.test(lambda name: is_prose(name) and name not in with_genes)
+    return notes
 
 
 def _weights(counts: Column, sources: Sequence[Calls], live: np.ndarray) -> np.ndarray:

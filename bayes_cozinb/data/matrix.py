@@ -19,12 +19,11 @@ from bayes_cozinb.data.cohort import MAX_TUMORS, Cohort, Panels, check_size
 from bayes_cozinb.data.columns import ROLES
 from bayes_cozinb.data.ledger import Ledger
 from bayes_cozinb.data.scanning import as_text
-from bayes_cozinb.data.text import Row, Table, check_text, filled
+from bayes_cozinb.data.text import Row, Table, check_text, is_number
 from bayes_cozinb.errors import InputError
 
 TUMOR_ROWS, GENE_ROWS = ORIENTATIONS = ("tumors-by-genes", "genes-by-tumors")
 _LABELS = frozenset(ROLES["tumor"] + ROLES["gene"])
-_TOTALS = frozenset({"total", "totals", "sum", "grandtotal", "all"})
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,7 @@ class Matrix:
     columns: list[str]
     corner: str  # the header of the row labels
     skipped: int = 0  # comments and notes among the rows
+    ignored: Sequence[str] = ()  # columns of text
     usual: str | None = None  # the orientation that this kind of source has unless its labels deny it
 
 
@@ -54,23 +54,29 @@ def parse_count(text: str) -> float | None:
         return None
 
 
-def _label_column(header: Row, sample: Sequence[Row]) -> int:
-    """The first column, unless it is empty or only numbers the rows."""
-    at = 0
-    while at + 1 < len(header) and names.key(header[at]) in ("", "unnamed0", "index"):
-        cells = [row[at] for row in sample if len(row) > at]
-        if any(cells) and not (names.key(header[at + 1]) in _LABELS and all(map(str.isdecimal, cells))):
-            break
-        at += 1
-    return at
+def _layout(header: Row, sample: Sequence[Row]) -> tuple[int, list[int], list[int]]:
+    """The column of labels, those of counts, and those of other ids or of nothing but text."""
+    keys = [names.key(name) for name in header]
+    cells = [[row[at] for row in sample[:10] if at < len(row) and row[at]] for at in range(len(header))]
+    label = next((at for at in range(len(header)) if cells[at] or keys[at]), 0)
+    if keys[label] not in _LABELS and all(map(is_number, cells[label])):  # row numbers, or ids further right
+        label = next((at for at, name in enumerate(keys) if name in _LABELS), label)
+    rest = [at for at, name in enumerate(keys) if at != label and header[at]]
+    rest = [at for at in rest if keys[at] not in ("unnamed0", "index")]
+    counts = [
+        at
+        for at in rest
+        if keys[at] not in _LABELS and not (cells[at] and all(parse_count(c) is None for c in cells[at]))
+    ]
+    return label, counts, sorted(set(rest) - set(counts))
 
 
 def looks_like_matrix(header: Row, sample: Sequence[Row]) -> bool:
-    """Whether nearly all cells right of the labels are numbers."""
-    start = _label_column(header, sample) + 1
-    wanted = [names.key(name) not in _LABELS for name in header[start:]]
-    cells = [parse_count(cell) for row in sample[:10] for cell in compress(row[start:], wanted) if cell]
-    return bool(cells) and sum(cell is None for cell in cells) <= max(len(cells) // 10, len(cells) > 3)
+    """Whether most columns hold numbers."""
+    _, counts, others = _layout(header, sample)
+    words = [at for at in others if names.key(header[at]) not in _LABELS]
+    numbers = any(is_number(row[at]) for row in sample[:10] for at in counts if at < len(row))
+    return numbers and len(counts) > 2 * len(words)
 
 
 def _not_a_number(source: str, cell: object, row: str, column: str) -> InputError:
@@ -81,8 +87,8 @@ def _not_a_number(source: str, cell: object, row: str, column: str) -> InputErro
 
 def from_table(table: Table) -> Matrix:
     """Only the cells that are not ``0`` are parsed and held, so memory follows the mutations."""
-    source, header, label = table.path.name, table.header, _label_column(table.header, table.sample)
-    used = [at for at in range(label + 1, len(header)) if header[at] and names.key(header[at]) not in _LABELS]
+    source, header = table.path.name, table.header
+    label, used, others = _layout(header, table.sample)
     unnamed = [at for at in range(label + 1, len(header)) if not header[at]]
     columns, labels, indices, data, skipped = [header[at] for at in used], [], [], [], 0
     wanted = np.isin(np.arange(len(header)), used).tolist()
@@ -90,8 +96,8 @@ def from_table(table: Table) -> Matrix:
     for row in table.rows():
         row += [""] * (len(header) - len(row))
         cells = list(compress(row, wanted))
-        note = not any(cells) and " " in row[label].strip()
-        if note or (row[0].startswith("#") and not (filled(cells) and looks_like_matrix(header, [row]))):
+        note = names.is_prose(row[label]) and not any(map(is_number, cells))
+        if note or (row[0].startswith("#") and not all(map(is_number, cells))):
             skipped += 1
             continue
         if any(row[at].strip() for at in unnamed):
@@ -112,7 +118,7 @@ def from_table(table: Table) -> Matrix:
         (np.concatenate(data), np.concatenate(indices), pointers), (len(labels), len(columns))
     )
     check_text([*labels, *columns], source)
-    return Matrix(source, values, labels, columns, header[label], skipped)
+    return Matrix(source, values, labels, columns, header[label], skipped, [header[at] for at in others])
 
 
 def _texts(values: pd.Series | pd.Index) -> list[str]:
@@ -198,9 +204,7 @@ def to_cohort(
     orientation = orientation or _orientation(matrix, known_tumors)
     labels = [[names.tidy(name) for name in axis] for axis in (matrix.rows, matrix.columns)]
     gene_axis = int(orientation == TUMOR_ROWS)
-    faults = [
-        ["total" if names.key(name) in _TOTALS and name != "ALL" else "" for name in axis] for axis in labels
-    ]
+    faults = [["total" if names.is_total(name) else "" for name in axis] for axis in labels]
     faults[gene_axis] = [
         a or b for a, b in zip(faults[gene_axis], names.gene_faults(labels[gene_axis]), strict=True)
     ]
@@ -208,6 +212,7 @@ def to_cohort(
     ledger.add("read", matrix.source, len(matrix.rows) + matrix.skipped, f"matrix, {orientation}")
     ledger.add("kept", "tumors" if gene_axis else "genes", len(rows))
     ledger.add("dropped", "comment line", matrix.skipped)
+    ledger.note("columns left out: text or ids", matrix.ignored)
     for status, prefix, axis in (("dropped", "", 0), ("note", "columns left out: ", 1)):
         for reason in sorted(set(faults[axis]) - {""}):
             named = [name for name, fault in zip(labels[axis], faults[axis], strict=True) if fault == reason]

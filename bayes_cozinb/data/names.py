@@ -22,6 +22,8 @@ TUMOR_ID = re.compile(
 GENE_ID = re.compile(r"ENS[A-Z]*G\d+(\.\d+)?|\S+ \(\d+\)|(?i:gene)[ _.-]?\d+")
 SYMBOL = re.compile(r"[A-Z][A-Z0-9]{1,9}(orf\d+)?(-[A-Z0-9]{1,4})?")
 
+_PUNCTUATION = re.compile(r"[\W_]+")
+_NO_GENE = BLANKS | {"unknown", "none", "__unknown__"}
 _COMPRESSION = re.compile(r"\.(b?gz|bz2|xz|zst)$", re.IGNORECASE)
 _MONTH = r"(jan|feb|m[aä]r|mrz|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
 _DATE = re.compile(
@@ -33,7 +35,16 @@ _DATE = re.compile(
 
 def key(name: object) -> str:
     """A name without its letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", str(name).lower())
+    return _PUNCTUATION.sub("", str(name).lower())
+
+
+def is_total(label: str) -> bool:
+    return label.lower().rstrip(": ") in ("total", "totals", "sum", "grand total") or label == "All"
+
+
+def is_prose(label: str) -> bool:
+    """Whether a label is more like a footnote or a rule than an id."""
+    return " " in label.strip() or not any(map(str.isalnum, label))
 
 
 def share(pattern: re.Pattern[str], names: Sequence[str]) -> float:
@@ -53,8 +64,10 @@ def gene_faults(genes: Sequence[str]) -> list[str]:
     numbered = gene_id_kind(genes) == "Entrez"
 
     def fault(gene: str) -> str:
-        if gene.lower() in BLANKS or gene.lower() in ("unknown", "none", "0", "__unknown__"):
+        if gene.lower() in _NO_GENE:
             return "no gene"
+        if gene.isalnum() and gene[0].isalpha():
+            return ""
         # Spreadsheets store the dates from 2000 to 2040 as these day numbers.
         day_number = not numbered and gene.isdecimal() and len(gene) == 5 and 36526 <= int(gene) <= 51500
         return "gene symbol turned into a date" if day_number or _DATE.fullmatch(gene) else ""

@@ -95,9 +95,12 @@ def _study_folder(paths: list[Path]) -> Path | None:
     """The cBioPortal study that ``paths`` is or holds. Reading one as loose files would lose its panels."""
     folders = [inner for path in paths if path.is_dir() for inner in sources.visible(path, "**/")]
     studies = [folder for folder in folders if study.is_study(folder)]
-    if studies and (len(studies) > 1 or len(paths) > 1):
+    if not studies:
+        return None
+    others = [file for file in sources.visible(paths[0]) if not file.is_relative_to(studies[0])]
+    if len(studies) > 1 or len(paths) > 1 or any(extension(file) in sources.CALL_FILES for file in others):
         raise InputError(f"{studies[0].name} is a cBioPortal study; read one study at a time, on its own.")
-    return studies[0] if studies else None
+    return studies[0]
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from bayes_cozinb.errors import InputError
 
 MAX_UNPACKED = 100 << 30  # bytes in one archive
 _ARCHIVES = (".zip", ".tar", ".tgz")
-_CALLS = (".maf", ".vcf")
+CALL_FILES = (".maf", ".vcf")
 _TABLES = (".txt", ".tsv", ".csv", ".tab", ".parquet")
 _VARIANT_ROLES = {"class", "chromosome", "position", "ref"}
 
@@ -99,13 +99,13 @@ def load_folder(folder: Path, named: Named, ledger: Ledger) -> list[Calls]:
     for path in filter(Path.is_file, visible(folder)):
         kind = names.extension(path)
         try:
-            if kind not in _CALLS + _TABLES or (kind in _TABLES and not path.stat().st_size):
+            if kind not in CALL_FILES + _TABLES or (kind in _TABLES and not path.stat().st_size):
                 raise NotMutationsError
             calls = load_file(path, named, lists_only=True)
             assert isinstance(calls, Calls)
             found.append(calls)
         except NotMutationsError:
-            if kind in _CALLS:
+            if kind in CALL_FILES:
                 raise
             skipped.append(path.name)
     # A table with no header is a list of mutations only if nothing else in the folder is.

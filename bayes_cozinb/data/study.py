@@ -15,6 +15,7 @@ from bayes_cozinb.data.panels import apply_one_panel, apply_panels, read_fields,
 from bayes_cozinb.data.text import head, lines
 from bayes_cozinb.errors import InputError
 
+_MUTATION_FILES = ("data_mutations*", "*.maf", "*.maf.*")
 _ALL_GENES = {"wes", "wxs", "wgs", "wxswgs", "exome", "wholeexome", "wholegenome"}
 
 
@@ -64,9 +65,7 @@ def _declared_tables(metas: list[dict[str, str]]) -> set[str]:
 
 def _mutation_files(folder: Path) -> list[Path]:
     """``data_mutations_mskcc`` repeats the calls on other transcripts, and ``_uncalled`` holds non-calls."""
-    found = [
-        path for path in _files(folder, "data_mutations*", "*.maf", "*.maf.*") if "uncalled" not in path.name
-    ]
+    found = [path for path in _files(folder, *_MUTATION_FILES) if "uncalled" not in path.name]
     main = [path for path in found if stem(path) in ("data_mutations", "data_mutations_extended")]
     if not found:
         raise InputError(f"The study {folder.name} has no mutation file (data_mutations.txt).")
@@ -98,6 +97,8 @@ def _panel_table(path: Path) -> dict[str, str]:
 
 def complete(cohort: Cohort, study: Study, given: Mapping[str, Sequence[str]], ledger: Ledger) -> Cohort:
     """The cohort of a study's mutations, with the study's clinical data and panels."""
+    unread = set(_files(study.folder, *_MUTATION_FILES, "*.vcf*")) - set(study.mutations)
+    ledger.note("other mutation files in the study, not read", [path.name for path in unread])
     if study.sequenced:
         ledger.note(
             "tumors with calls that the list of sequenced cases omits",

@@ -137,7 +137,7 @@ def is_number(cell: str) -> bool:
 def open_table(path: Path, is_header: Callable[[Row], bool]) -> Table:
     """Find the layout of a table, whose header is the first row that ``is_header`` knows or that is full."""
     raw = head(path)
-    numbered = [(n, line) for n, line in enumerate(lines(raw)) if line.strip(" \t,;\n")]
+    numbered = [(n, line) for n, line in enumerate(lines([b"".join(raw)])) if line.strip(" \t,;\n")]
     plain = list(islice((item for item in numbered if not item[1].lstrip('"').startswith("#")), 40))
     separator = _separator([line for _, line in plain or numbered[-1:]])
     stop = plain[-1][0] if len(plain) == 40 else len(raw)

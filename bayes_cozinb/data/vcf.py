@@ -17,6 +17,7 @@ from bayes_cozinb.errors import InputError
 
 _ROLES = ("tumor", "gene", "class", "chromosome", "position", "ref", "alt", "filter", "status")
 _FIELDS = {"annotation": "consequence", "genename": "symbol", "geneid": "gene"}  # SnpEff's names, as VEP's
+_PLACED = re.compile(r"[^\t]+\t\d+\t")
 _NORMAL = re.compile(r"normal|germline|blood|control|(^|[-_.\d])n\d?$", re.IGNORECASE)
 _TUMOR = re.compile(r"tumou?r|primary|metasta|relapse|(^|[-_.\d])t\d?$", re.IGNORECASE)
 # The empty block that ends every BGZF file (SAM specification, section 4.1.2).
@@ -59,9 +60,9 @@ def _checked_copy(path: Path, plain: Path) -> None:
             text = line.rstrip()
             if text.startswith("#CHROM"):
                 tabs = text.count("\t")
-            elif text and not text.startswith("#") and text.count("\t") != tabs:
+            elif text and not text.startswith("#") and (text.count("\t") != tabs or not _PLACED.match(text)):
                 raise InputError(
-                    f"{path.name}, line {number:,}: wrong number of fields; it is truncated or corrupt."
+                    f"{path.name}, line {number:,}: not a whole record; it is truncated or corrupt."
                 )
             copy.write(text and text + "\n")
 
