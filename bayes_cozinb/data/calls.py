@@ -10,17 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from bayes_cozinb.data import effects
 from bayes_cozinb.data.columns import ROLES
 from bayes_cozinb.data.ledger import Ledger
 from bayes_cozinb.data.names import BLANKS, PLACEHOLDER, stem, tidy
-from bayes_cozinb.data.scanning import Calls
+from bayes_cozinb.data.scanning import CODED, UNCODED, Calls
 from bayes_cozinb.data.text import check_text
-from bayes_cozinb.errors import InputError
-
-NO_POSITION = -1
 
 
 class Column:
@@ -28,23 +24,26 @@ class Column:
 
     def __init__(self, codes: np.ndarray, values: Sequence[str]) -> None:
         recode, distinct = pd.factorize(np.array(values, dtype=object))
-        self.codes: np.ndarray = codes if len(distinct) == len(values) else recode.astype(np.int32)[codes]
+        self.codes: np.ndarray = (
+            codes if len(distinct) == len(values) else recode.astype(np.int32).take(codes)
+        )
         self.values: list[str] = distinct.tolist()
 
     def map(self, rule: Callable[[str], str]) -> Column:
-        return Column(self.codes, [rule(value) for value in self.values])
+        values = [rule(value) for value in self.values]
+        return self if values == self.values else Column(self.codes, values)
 
     def spread(self, results: Sequence[object], dtype: type = bool) -> np.ndarray:
         """For each row, the result that belongs to its value."""
         each: np.ndarray = np.array(results, dtype=dtype)
-        return np.full(len(self.codes), each[0]) if len(set(results)) == 1 else each[self.codes]
+        return np.full(len(self.codes), each[0]) if len(set(results)) == 1 else each.take(self.codes)
 
     def test(self, rule: Callable[[str], object]) -> np.ndarray:
         return self.spread([bool(rule(value)) for value in self.values])
 
     def tally(self, rows: np.ndarray) -> dict[str, int]:
         """How often each value occurs in ``rows``, commonest first."""
-        counts = np.bincount(self.codes[rows], minlength=len(self.values))
+        counts = np.bincount(self.codes.compress(rows), minlength=len(self.values))
         return {self.values[at]: int(counts[at]) for at in np.argsort(-counts, kind="stable") if counts[at]}
 
     def combine(self, other: Column, rule: Callable[[str, str], str]) -> Column:
@@ -53,30 +52,33 @@ class Column:
         return Column(codes, [rule(self.values[pair // size], other.values[pair % size]) for pair in pairs])
 
 
-def gather(sources: Sequence[Calls], ledger: Ledger) -> tuple[dict[str, Column], np.ndarray, list[str]]:
-    """The text columns by role, the positions, and the tumors that the sources name as sequenced."""
+def gather(sources: Sequence[Calls], ledger: Ledger) -> tuple[dict[str, Column], pa.Table, list[str]]:
+    """The coded columns by role, the whole table, and the tumors that the sources name as sequenced."""
     table = pa.concat_tables([source.table for source in sources], promote_options="default")
     where = sources[0].path.name if len(sources) == 1 else "One of the files"
-    rows = {role: _column(table, role, where) for role in ROLES if role != "position"}
+    rows = {role: _column(table, role, where) for role in ROLES if role not in UNCODED}
     rows["tumor"], sequenced = _tumors(rows["tumor"], sources, ledger)
-    several = [gene for gene in rows["gene"].values if len(set(_genes(gene))) > 1]
+    several = [gene for gene in rows["gene"].values if not gene.isalnum() and len(set(_genes(gene))) > 1]
     ledger.note("entries that name several genes, counted in the first", several)
     rows["gene"] = rows["gene"].map(lambda value: _genes(value)[0])
     if "region" in table.column_names:
         rows["class"] = rows["region"].combine(rows["class"], effects.annovar_class)
-    rows["chromosome"] = rows["chromosome"].map(_chromosome)
-    for role in ("ref", "alt", "other_alt"):
-        rows[role] = rows[role].map(str.upper)
-    if "other_alt" in table.column_names:  # older MAFs may hold the variant in either allele column
-        second = rows["alt"].combine(rows["ref"], lambda alt, ref: "" if alt == ref else alt)
-        rows["alt"] = second.combine(rows["other_alt"], lambda alt, other: alt or other)
-    return rows, _positions(table, where), sequenced
+    return rows, table, sequenced
+
+
+def variants(table: pa.Table, at: np.ndarray) -> dict[str, Column]:
+    """The chromosome and alleles of a few rows."""
+    part = table.select([role for role in table.column_names if role in UNCODED]).take(at)
+    chromosome, ref, alt, other = (_column(part, role, "An allele").map(str.upper) for role in UNCODED[1:])
+    # Older MAFs may hold the variant in either allele column.
+    alt = alt.combine(ref, lambda alt, ref: "" if alt == ref else alt).combine(other, lambda a, b: a or b)
+    return {"chromosome": chromosome.map(_chromosome), "ref": ref, "alt": alt}
 
 
 def _column(table: pa.Table, role: str, where: str) -> Column:
     if role not in table.column_names:
         return Column(np.zeros(len(table), dtype=np.int8), [""])
-    coded = table[role].combine_chunks()
+    coded = table[role].cast(CODED).combine_chunks()
     values = coded.dictionary.to_pylist()
     check_text(values, where)
     codes = coded.indices.fill_null(len(values)) if coded.null_count else coded.indices
@@ -93,17 +95,17 @@ def _genes(value: str) -> list[str]:
 
 
 def _chromosome(value: str) -> str:
-    name = value.upper().removeprefix("CHR").removesuffix(".0")
+    name = value.removeprefix("CHR").removesuffix(".0")
     return {"23": "X", "24": "Y", "M": "MT"}.get(name, name)
 
 
 def _tumors(tumor: Column, sources: Sequence[Calls], ledger: Ledger) -> tuple[Column, list[str]]:
     """Name a tumor after its file where the file has no id for it, or one of several has a placeholder."""
     labels, renamed = _file_labels([source.path for source in sources]), []
-    known = set(labels)
+    known, no_ids = set(labels), ["tumor" not in source.table.column_names for source in sources]
 
     def own_name(name: str, at: int) -> str:
-        nameless = "tumor" not in sources[at].table.column_names
+        nameless = no_ids[at]
         if nameless or (len(sources) > 1 and PLACEHOLDER.fullmatch(name)):
             renamed.append(labels[at] if nameless else f"{labels[at]}:{name}")
             return renamed[-1]
@@ -136,34 +138,3 @@ def _file_labels(paths: Sequence[Path]) -> list[str]:
         if len(set(labels)) == len(labels):
             return labels
     return list(map(str, paths))
-
-
-def _positions(table: pa.Table, where: str) -> np.ndarray:
-    if "position" not in table.column_names:
-        return np.full(len(table), NO_POSITION)
-    texts = table["position"]
-    try:
-        return texts.cast(pa.int64()).fill_null(NO_POSITION).to_numpy()
-    except pa.ArrowInvalid:
-        texts = pc.utf8_trim_whitespace(texts.fill_null(""))
-    plain = pc.match_substring_regex(texts, r"^[0-9]{1,18}$")
-    positions = pc.if_else(plain, texts, "0").cast(pa.int64()).to_numpy().copy()
-    others = texts.filter(pc.invert(plain)).combine_chunks().dictionary_encode()
-    numbers = np.array([_position(text, where) for text in others.dictionary.to_pylist()], dtype=np.int64)
-    positions[~plain.to_numpy()] = numbers[others.indices.to_numpy()]
-    return positions
-
-
-def _position(text: str, where: str) -> int:
-    if re.fullmatch(r"\d{1,3}([,.'’\s]\d{3}){1,4}", text):  # noqa: RUF001
-        return int(re.sub(r"\D", "", text))
-    if re.fullmatch(r"\d{1,12}[.,]0+|\d(\.\d+)?e\+?0?\d", text):  # as pandas and R write whole numbers
-        return round(float(text.replace(",", ".")))
-    if re.fullmatch(r"\d([.,]\d+)?E\+\d+", text):
-        raise InputError(
-            f"{where} has the position {text}, which a spreadsheet has rounded; use the original file, "
-            "or count every row with columns={'position': None}."
-        )
-    if not re.search(r"\d", text):
-        return NO_POSITION
-    return int(pd.util.hash_array(np.array([text], dtype=object))[0] >> 1)  # such as chr7:140453136

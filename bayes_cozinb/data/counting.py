@@ -7,15 +7,17 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
 from bayes_cozinb.data import effects
-from bayes_cozinb.data.calls import NO_POSITION, Column, gather
+from bayes_cozinb.data.calls import Column, gather, variants
 from bayes_cozinb.data.cohort import Cohort, check_size
 from bayes_cozinb.data.columns import ROLES
 from bayes_cozinb.data.ledger import Ledger
 from bayes_cozinb.data.matrix import parse_count
 from bayes_cozinb.data.names import gene_faults, is_prose, is_total, key
+from bayes_cozinb.data.positions import NO_POSITION
 from bayes_cozinb.data.scanning import Calls
 from bayes_cozinb.errors import InputError
 
@@ -30,7 +32,10 @@ def count(
 ) -> Cohort:
     """The cohort of these calls. A tumor with any row, or in ``sequenced``, was sequenced."""
     _record_sources(sources, ledger)
-    rows, position, named = gather(sources, ledger)
+    rows, table, named = gather(sources, ledger)
+    position = np.full(len(table), NO_POSITION)
+    if "position" in table.column_names:
+        position = table["position"].fill_null(NO_POSITION).to_numpy()
     tumor, gene, effect = rows["tumor"], rows["gene"], rows["class"]
     live = np.ones(len(position), dtype=bool)
 
@@ -66,7 +71,7 @@ def count(
     drop_faults(gene, gene_faults(gene.values))
     weight = _weights(rows["count"], sources, live)
     drop("count of zero", weight == 0)
-    drop("repeat of a variant in the same tumor", _repeats(rows, position, severity, live))
+    drop("repeat of a variant in the same tumor", _repeats(rows, table, position, severity, live))
     if not live.any():
         reasons = "; ".join(f"{n:,} {why}" for status, why, n, _ in ledger.entries if status == "dropped")
         raise InputError(f"The cohort is empty: no mutation is left ({reasons or 'there are no rows'}).")
@@ -121,7 +126,7 @@ def _weights(counts: Column, sources: Sequence[Calls], live: np.ndarray) -> np.n
 
 
 def _repeats(
-    rows: dict[str, Column], position: np.ndarray, severity: np.ndarray, live: np.ndarray
+    rows: dict[str, Column], table: pa.Table, position: np.ndarray, severity: np.ndarray, live: np.ndarray
 ) -> np.ndarray:
     """All rows of a variant but its most severe, and of equals the first."""
     at = np.flatnonzero(live & (position != NO_POSITION))
@@ -130,10 +135,13 @@ def _repeats(
     ordered = np.sort(rough)
     at = at[pd.Index(rough).isin(ordered[1:][ordered[1:] == ordered[:-1]])]
     at = at[np.argsort(severity[at], kind="stable")]
-    variant = {role: rows[role].codes[at] for role in ("tumor", "chromosome", "ref", "alt")}
-    unplaced = np.array([not name for name in rows["chromosome"].values], dtype=bool)[variant["chromosome"]]
-    variant |= {"position": position[at], "gene": np.where(unplaced, rows["gene"].codes[at], -1)}
     repeats = np.zeros(len(live), dtype=bool)
+    if not len(at):
+        return repeats
+    places = variants(table, at)
+    variant = {role: column.codes for role, column in places.items()}
+    variant |= {"tumor": rows["tumor"].codes[at], "position": position[at]}
+    variant["gene"] = np.where(places["chromosome"].test(bool), -1, rows["gene"].codes[at])
     repeats[at] = pd.DataFrame(variant).duplicated().to_numpy()
     return repeats
 
@@ -144,9 +152,12 @@ def _cohort(
     tumor, gene = rows["tumor"], rows["gene"]
     genes = sorted(gene.tally(live))
     check_size(len(tumors), len(genes))
-    row = pd.Index(tumors).get_indexer(tumor.values).astype(np.int32)[tumor.codes[live]]
-    column = pd.Index(genes).get_indexer(gene.values).astype(np.int32)[gene.codes[live]]
-    counts = sparse.coo_array((weight[live].astype(float), (row, column)), shape=(len(tumors), len(genes)))
+    row = pd.Index(tumors).get_indexer(tumor.values).astype(np.int32).take(tumor.codes.compress(live))
+    column = pd.Index(genes).get_indexer(gene.values).astype(np.int32).take(gene.codes.compress(live))
+    cells = sparse.coo_array(
+        (weight.compress(live).astype(float), (column, row)), shape=(len(genes), len(tumors))
+    )
+    counts = cells.tocsr().T.tocsr()  # rows come grouped by tumor, so this way round is nearly sorted
     clinical = pd.DataFrame()
     if any(rows["patient"].values):
         patients = pd.Series(rows["patient"].codes).groupby(tumor.codes).first()

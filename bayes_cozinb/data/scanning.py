@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -13,14 +13,17 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 
+from bayes_cozinb.data.positions import parse_positions
 from bayes_cozinb.data.text import Row, Table, filled
 
 CODED = pa.dictionary(pa.int32(), pa.string())
+# These only tell variants apart, so few of their values are ever looked at.
+UNCODED = ("position", "chromosome", "ref", "alt", "other_alt")
 
 
 @dataclass(frozen=True)
 class Calls:
-    """The rows of one source, with a text column for each role that it has."""
+    """The rows of one source, with a column for each role that it has."""
 
     path: Path
     table: pa.Table
@@ -31,11 +34,17 @@ class Calls:
 
 
 def _type(role: str) -> pa.DataType:
-    return pa.string() if role == "position" else CODED  # positions hardly repeat
+    return pa.string() if role in UNCODED else CODED
+
+
+def _table(texts: Mapping[str, pa.Array]) -> pa.Table:
+    return pa.table(
+        {role: parse_positions(x) if role == "position" else x.cast(_type(role)) for role, x in texts.items()}
+    )
 
 
 def text_table(columns: Mapping[str, Sequence[str]]) -> pa.Table:
-    return pa.table({role: pa.array(values, _type(role)) for role, values in columns.items()})
+    return _table({role: pa.array(values, _type(role)) for role, values in columns.items()})
 
 
 def describe_roles(header: Sequence[str], roles: Mapping[str, int]) -> str:
@@ -53,8 +62,8 @@ def scan_frame(frame: pd.DataFrame, roles: Mapping[str, int], path: Path) -> Cal
     columns = {}
     for role, at in roles.items():
         codes, texts = as_text(frame.iloc[:, at])
-        columns[role] = pa.array(texts, pa.string()).take(codes).cast(_type(role))
-    return Calls(path, pa.table(columns), describe_roles(list(map(str, frame.columns)), roles))
+        columns[role] = pa.array(texts, pa.string()).take(codes)
+    return Calls(path, _table(columns), describe_roles(list(map(str, frame.columns)), roles))
 
 
 def scan(table: Table, roles: Mapping[str, int]) -> Calls:
@@ -62,11 +71,10 @@ def scan(table: Table, roles: Mapping[str, int]) -> Calls:
     dropped: Counter[str] = Counter()
     notes: Counter[str] = Counter()
     parts = [text_table(dict.fromkeys(roles, ()))]
-    pieces = _ahead(table.body())
-    for piece in pieces:
-        part = _regular(piece, table, roles)
+    parsed = _parsed(table, roles)
+    for piece, part in parsed:
         if part is None:
-            rows = table.rows(chain([piece], pieces), skipped=sum(map(len, parts)))
+            rows = table.rows(chain([piece], (later for later, _ in parsed)), skipped=sum(map(len, parts)))
             wanted = _wanted(rows, table, roles, dropped, notes)
             while batch := list(islice(wanted, 50_000)):
                 parts.append(text_table(dict(zip(roles, zip(*batch, strict=True), strict=True))))
@@ -75,13 +83,17 @@ def scan(table: Table, roles: Mapping[str, int]) -> Calls:
     return Calls(table.path, pa.concat_tables(parts), describe_roles(table.header, roles), dropped, notes)
 
 
-def _ahead(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Decompress the next piece while the caller parses this one."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(lambda: next(pieces, None))
-        while (piece := coming.result()) is not None:
-            coming = pool.submit(lambda: next(pieces, None))
-            yield piece
+def _parsed(table: Table, roles: Mapping[str, int]) -> Iterator[tuple[bytes, pa.Table | None]]:
+    """Each piece with its columns. Threads parse a few pieces while this one decompresses the next."""
+    waiting: deque[tuple[bytes, Future[pa.Table | None]]] = deque()
+    with ThreadPoolExecutor(2) as pool:
+        for piece in table.body():
+            waiting.append((piece, pool.submit(_regular, piece, table, roles)))
+            if len(waiting) > 4:
+                oldest, part = waiting.popleft()
+                yield oldest, part.result()
+        for oldest, part in waiting:
+            yield oldest, part.result()
 
 
 def _regular(piece: bytes, table: Table, roles: Mapping[str, int]) -> pa.Table | None:
@@ -105,7 +117,7 @@ def _regular(piece: bytes, table: Table, roles: Mapping[str, int]) -> pa.Table |
         padded = table.separator.encode() + b' "' in piece or piece.lstrip(b" ")[:1] != piece[:1]
         if padded or len(part) != sum(map(bool, piece.splitlines())):
             return None
-    return pa.table({role: part[names[at]].cast(_type(role)) for role, at in roles.items()})
+    return _table({role: part[names[at]].combine_chunks() for role, at in roles.items()})
 
 
 def _wanted(
