@@ -39,7 +39,9 @@ def learn_terms(cohort: Cohort, columns: tuple[str, ...]) -> tuple[Term, ...]:
             continue
         shares = values.astype(str).value_counts(normalize=True).sort_index()
         if len(shares) > MOST_LEVELS:
-            raise InputError(f"The covariate {column!r} has {len(shares)} levels; the limit is {MOST_LEVELS}.")
+            raise InputError(
+                f"The covariate {column!r} has {len(shares)} levels; the limit is {MOST_LEVELS}."
+            )
         terms += [Term(column, str(level), float(share), 1.0) for level, share in shares.items()]
     return tuple(terms)
 

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
-from jax.nn import log_sigmoid, softplus
+from jax.nn import log_sigmoid, sigmoid, softplus
 from jax.scipy.special import gammaln
 from numpyro.distributions import constraints
 
-ALWAYS_ON = 1024.0  # the logit that marks a factor without a gate
+ALWAYS_ON = 1e9  # the logit of a factor without a gate
 
 
 class LogGamma(dist.Distribution):
@@ -69,6 +69,38 @@ def _log_coefficient(r: Array, n: Array) -> Array:
     return ratio + series(top) - series(bottom) - jnp.log(steps) - gammaln(r)
 
 
+def _digamma(z: Array) -> Array:
+    """For positive ``z``, by the same series; JAX's also serves negative ones, at five times the cost."""
+    inverse = 1 / (z + 3)
+    series = inverse * (0.5 + inverse * (1 / 12 - inverse**2 * (1 / 120 - inverse**2 / 252)))
+    return jnp.log(z + 3) - series - (3 * z**2 + 6 * z + 2) / (z * (z + 1) * (z + 2))
+
+
+@jax.custom_jvp
+def _log_probability(logits: Array, r: Array, log_s: Array, n: Array) -> Array:
+    log_on, log_silent = log_sigmoid(logits), -r * softplus(log_s)
+    positive = log_on + _log_coefficient(r, jnp.maximum(n, 1)) + log_silent + n * log_sigmoid(log_s)
+    return jnp.where(n > 0, positive, jnp.logaddexp(log_on - logits, log_on + log_silent))
+
+
+@_log_probability.defjvp
+def _log_probability_slope(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """The sampler spends most of its time here, and automatic differentiation takes four times as long."""
+    logits, r, log_s, n = primals
+    log_failure = -softplus(log_s)
+    on = jnp.where(n > 0, 1.0, sigmoid(logits + r * log_failure))
+    slopes = jax.lax.optimization_barrier(
+        (
+            on - sigmoid(logits),
+            on * log_failure + jnp.where(n > 0, _digamma(r + n) - _digamma(r), 0.0),
+            n * sigmoid(-log_s) - on * r * sigmoid(log_s),
+        )
+    )
+    return _log_probability(*primals), sum(
+        slope * tangent for slope, tangent in zip(slopes, tangents[:3], strict=True)
+    )
+
+
 class GatedNegativeBinomial(dist.Distribution):
     """The mutations ``n`` that a factor gives a tumor, with the gate and the activity summed out.
 
@@ -101,27 +133,17 @@ class GatedNegativeBinomial(dist.Distribution):
     @property
     def silent_gate(self) -> Array:
         """``P(b = 1 | n = 0)``."""
-        return jnp.where(self.logits == ALWAYS_ON, 1.0, jax.nn.sigmoid(self.logits + self.log_silent))
+        return sigmoid(self.logits + self.log_silent)
 
     @property
     def posterior_scale(self) -> Array:
         """Given ``n`` and an open gate, ``theta`` is Gamma with shape ``r + n`` and this scale."""
         return jnp.exp(self.log_s - softplus(self.log_s + self.log_exposure))
 
-    @property
-    def log_zero(self) -> Array:
-        """``log P(n = 0)``."""
-        gated = softplus(self.logits + self.log_silent) - softplus(self.logits)
-        return jnp.where(self.logits == ALWAYS_ON, self.log_silent, gated)
-
-    def log_positive(self, n: Array) -> Array:
-        """``log P(n)`` for ``n > 0``, which need not be whole."""
-        success = log_sigmoid(self.log_s + self.log_exposure)
-        return log_sigmoid(self.logits) + _log_coefficient(self.r, n) + self.log_silent + n * success
-
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        n = jnp.asarray(value, self.r.dtype)
-        return jnp.where(n > 0, self.log_positive(jnp.maximum(n, 1)), self.log_zero)
+        """``value`` need not be whole, but is either zero or at least one."""
+        n = jax.lax.stop_gradient(jnp.asarray(value, self.r.dtype))
+        return _log_probability(self.logits, self.r, self.log_s + self.log_exposure, n)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         keys, shape = jax.random.split(key, 3), self.shape(sample_shape)

@@ -20,6 +20,7 @@ from bayes_cozinb.generative.kernels import gate_logits
 from bayes_cozinb.generative.structure import Cells, Design, Structure
 
 Sites = dict[str, Any]
+FOCAL_SITES = ("log_focal_mean", "beta", "logit_pi", "l", "covariate_effect", "gate_slope", "gate_curve")
 
 
 def factor_priors(structure: Structure, n_covariates: int) -> Sites:
@@ -42,6 +43,10 @@ def factor_priors(structure: Structure, n_covariates: int) -> Sites:
     if hyper.generalized:
         share = structure.log_burden - math.log(structure.n_broad)
         sample("log_broad_mean", dist.Normal(share, 1.5), structure.n_broad)
+    if hyper.generalized and structure.n_broad > 1:
+        sample("broad_beta", dist.Normal(0.0, 0.3), structure.n_broad)
+    if hyper.generalized and structure.n_broad > 1 and gated:
+        sample("broad_l", dist.Normal(0.0, 0.4), structure.n_broad, hyper.dimensions)
     if hyper.generalized and structure.n_focal:
         sample("log_focal_mean", dist.Normal(0.5, 1.0), structure.n_focal)
         sample("beta", dist.Normal(0.3, 0.4), structure.n_focal)
@@ -60,6 +65,11 @@ def tumor_priors(structure: Structure, sites: Sites) -> dict[str, dist.Distribut
     return laws
 
 
+def centred(values: Any, factor_axis: int) -> Any:
+    """These effects shift the mix of the broad factors. Their mean is removed, since burden is ``p``'s to set."""
+    return values - values.mean(factor_axis, keepdims=True)
+
+
 def allocation(
     structure: Structure, sites: Sites, covariates: Array, log_exposure: Any = 0.0
 ) -> GatedNegativeBinomial:
@@ -68,8 +78,13 @@ def allocation(
     generalized = structure.settings.hyper.generalized
     log_s = jnp.broadcast_to(u, (*u.shape[:-1], structure.n_factors))
     if generalized:
+        broad = sites["log_broad_mean"] + u
+        if "broad_beta" in sites:
+            broad += centred(sites["broad_beta"], -1) * u
+        if "broad_l" in sites:
+            broad += sites["h"] @ centred(sites["broad_l"], -2).T
         focal = [sites["log_focal_mean"] + sites["beta"] * u] if structure.n_focal else []
-        log_s = jnp.concatenate([sites["log_broad_mean"] + u, *focal], axis=-1) - sites["log_r"]
+        log_s = jnp.concatenate([broad, *focal], axis=-1) - sites["log_r"]
 
     logits = jnp.full((*u.shape[:-1], structure.n_ungated), ALWAYS_ON, u.dtype)
     if structure.n_gated:
@@ -96,15 +111,17 @@ def upper_block(structure: Structure, covariates: Array, log_exposure: Any = 0.0
 
 
 def loadings(structure: Structure) -> Array:
-    """Sample ``phi``, (factors, genes): Dirichlet, as normalized Gamma weights in log space."""
+    """Sample ``phi``, (factors, genes), as normalized Gamma weights. With one rate for all, that is a Dirichlet."""
 
-    def dirichlet(name: str, concentration: Array, factors: int) -> Array:
-        law = LogGamma(concentration).expand([factors, len(concentration)]).to_event(2)
+    def normalized(name: str, shape: Array, rate: Array, factors: int) -> Array:
+        law = LogGamma(shape, jnp.log(rate)).expand([factors, len(shape)]).to_event(2)
         return jnp.exp(log_softmax(numpyro.sample(name, law)))
 
-    phi = dirichlet("log_broad_weight", structure.broad_prior, structure.n_broad)
+    phi = normalized("log_broad_weight", structure.broad_prior, structure.broad_rate, structure.n_broad)
     if structure.n_focal:
-        focal = dirichlet("log_focal_weight", structure.focal_prior, structure.n_focal)
+        focal = normalized(
+            "log_focal_weight", structure.focal_prior, structure.focal_prior.sum(), structure.n_focal
+        )
         spread = jnp.zeros((structure.n_focal, phi.shape[1])).at[:, structure.focal_genes].set(focal)
         phi = jnp.concatenate([phi, spread])
     return numpyro.deterministic("phi", phi)
@@ -134,7 +151,9 @@ def emission(rate: Array, presence: bool) -> dist.Distribution:
 def sparse_log_likelihood(theta: Array, phi: Array, design: Design, cells: Cells, presence: bool) -> Array:
     """The log probability of a whole matrix, from its non-zero entries alone."""
     rate = (theta[cells.tumor] * phi.T[cells.gene]).sum(-1)
-    return (emission(rate, presence).log_prob(cells.count) + rate).sum() - (theta * exposure(phi, design)).sum()
+    return (emission(rate, presence).log_prob(cells.count) + rate).sum() - (
+        theta * exposure(phi, design)
+    ).sum()
 
 
 def model(structure: Structure, design: Design, cells: Cells | None = None, presence: bool = False) -> None:

@@ -31,7 +31,7 @@ class Preset:
 
 PRESETS = {
     "default": Preset(
-        truncation=48,
+        truncation=64,
         kernel="linear",
         generalized=True,
         gamma0=(6.0, 4.0),

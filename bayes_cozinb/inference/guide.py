@@ -39,7 +39,9 @@ def unflatten(shapes: Shapes, flat: Any) -> Sites:
 
 
 def flatten(shapes: Shapes, sites: Sites) -> np.ndarray:
-    return np.concatenate([np.broadcast_to(sites[name], shape).ravel() for name, shape in shapes], dtype=np.float32)
+    return np.concatenate(
+        [np.broadcast_to(sites[name], shape).ravel() for name, shape in shapes], dtype=np.float32
+    )
 
 
 def guide(shapes: Shapes, normals: Normals) -> None:
@@ -48,7 +50,9 @@ def guide(shapes: Shapes, normals: Normals) -> None:
         numpyro.sample(name, dist.Delta(value, event_dim=value.ndim))
 
 
-def first_sites(structure: Structure, shapes: Shapes, counts: np.ndarray, n_tumors: int, rng: np.random.Generator) -> Sites:
+def first_sites(
+    structure: Structure, shapes: Shapes, counts: np.ndarray, n_tumors: int, rng: np.random.Generator
+) -> Sites:
     """Values that roughly give each factor its share of ``counts``, (factors, genes)."""
     totals = counts.sum(1) + 1.0
     broad, focal = totals[: structure.n_broad], totals[structure.n_broad :]
@@ -56,10 +60,13 @@ def first_sites(structure: Structure, shapes: Shapes, counts: np.ndarray, n_tumo
     if structure.settings.hyper.generalized:
         prevalence = np.clip(focal / n_tumors, 0.01, 0.5)
         values |= {
-            "log_r": np.r_[np.zeros(len(broad)) + (1.5 if len(broad) == 1 else 0.0), np.full(len(focal), 2.0)],
+            "log_r": np.r_[
+                np.zeros(len(broad)) + (1.5 if len(broad) == 1 else 0.0), np.full(len(focal), 2.0)
+            ],
             "log_broad_mean": structure.log_burden + np.log(broad / broad.sum()),
             "logit_pi": np.log(prevalence / (1 - prevalence)),
             "log_focal_mean": 0.3 if structure.n_gated else np.log(prevalence),
         }
     values["l"] = 0.3 * rng.standard_normal((structure.n_gated, structure.n_dimensions))
+    values["broad_l"] = 0.2 * rng.standard_normal((structure.n_broad, structure.n_dimensions))
     return {name: np.broadcast_to(values.get(name, 0.0), shape).astype(np.float32) for name, shape in shapes}

@@ -53,11 +53,17 @@ def conditionals(shapes: Shapes, given: Given, position: Array) -> Array:
     law = allocation(given.structure, sites, given.covariates, given.log_exposure)
     whole = allocation(given.structure, sites, given.covariates)
     first = whole.r * whole.posterior_scale * whole.silent_gate
-    return jnp.stack(Conditionals(law.logits, jnp.exp(law.log_s), law.silent_gate, law.posterior_scale, first, whole.posterior_scale))
+    return jnp.stack(
+        Conditionals(
+            law.logits, jnp.exp(law.log_s), law.silent_gate, law.posterior_scale, first, whole.posterior_scale
+        )
+    )
 
 
 @partial(jax.jit, static_argnums=0)
-def transition(shapes: Shapes, given: Given, position: Array, noise: Array, stride: Array, steps: int, threshold: float) -> Transition:
+def transition(
+    shapes: Shapes, given: Given, position: Array, noise: Array, stride: Array, steps: int, threshold: float
+) -> Transition:
     """One trajectory. ``stride`` is the step size over the root of the mass, so ``noise`` is a unit momentum."""
 
     def terms(at: Array) -> Array:
@@ -81,7 +87,9 @@ def transition(shapes: Shapes, given: Given, position: Array, noise: Array, stri
     lp = jnp.where(accepted, after, before).sum()
     energy = 0.5 * (jnp.where(accepted, momentum, noise) ** 2).sum() - lp
     rate = jnp.exp(jnp.minimum(-error, 0.0))
-    return Transition(jnp.where(accepted, end, position), squares / steps, rate, energy, error > DIVERGENCE, lp)
+    return Transition(
+        jnp.where(accepted, end, position), squares / steps, rate, energy, error > DIVERGENCE, lp
+    )
 
 
 @dataclass
@@ -101,4 +109,6 @@ class Tuning:
         self.step_size *= float(np.exp(gain * (moved.acceptance_rate - TARGET_ACCEPTANCE)))
         if not moved.diverging and iteration < 0.8 * warmup:
             rows = np.minimum(moved.stiffness / np.float32(step_size**4), 30)
-            self.mass = np.maximum(self.mass * np.sqrt(1 + (rows - 1) / np.float32(1.5 + iteration / 5)), 0.05)
+            self.mass = np.maximum(
+                self.mass * np.sqrt(1 + (rows - 1) / np.float32(1.5 + iteration / 5)), 0.05
+            )

@@ -15,18 +15,21 @@ from scipy.cluster.vq import kmeans2
 
 from bayes_cozinb.data.cohort import Cohort
 from bayes_cozinb.generative.settings import Settings
-from bayes_cozinb.generative.structure import Structure
+from bayes_cozinb.generative.structure import Structure, gene_priors
 
 FOCAL_GENES = 300
 ALL_FOCAL_UP_TO = 520  # genes: on a panel, every gene is a candidate driver
-FOCAL_MASS = 10.0
-BROAD_MASS_PER_GENE = 1.0
 PAPER_ETA = 0.2
-BROAD_SHARE = 0.25  # of the truncation level, at most
+MOST_BROAD = 12
 SPECTRAL_TUMORS = 20_000
 SPECTRAL_GENES = 6_000
 NOISE_MARGIN = 1.03
-SEED_Z = 4.5
+CLEAR_GAP = 1.25
+SEED_Z = 5.0
+SPARE_GROUPS = 6
+SPARE_SLOTS = (
+    8  # beyond the truncation level, so that the fit can choose the best and tell if more were needed
+)
 
 
 class Rates(NamedTuple):
@@ -38,8 +41,8 @@ class Rates(NamedTuple):
     z: np.ndarray  # (genes,) significance of that excess
 
 
-def plan(cohort: Cohort, settings: Settings) -> tuple[Structure, bool]:
-    """The model's structure, and whether the data asked for more factors than the truncation level allows.
+def plan(cohort: Cohort, settings: Settings) -> Structure:
+    """The model's structure, with more focal factors than are likely to be needed: SVI drops the weak ones.
 
     It does not depend on the fit's seed, so that fits of one cohort are fits of one model.
     """
@@ -49,27 +52,28 @@ def plan(cohort: Cohort, settings: Settings) -> tuple[Structure, bool]:
     none = np.zeros(0, np.int32), np.zeros(0, np.float32)
     if not settings.hyper.generalized:
         flat = np.full(n_genes, PAPER_ETA, np.float32)
-        return Structure(settings, settings.factors, 0, background, flat, *none, log_burden), False
+        return Structure(settings, settings.factors, 0, background, flat, flat * n_genes, *none, log_burden)
 
     focal = _focal_genes(rates)
     sample = _some_tumors(cohort, rng)
-    most_broad = max(int(BROAD_SHARE * settings.factors), 1)
-    wanted_broad = 1 + _count_broad(cohort, rates, sample, focal, most_broad, rng)
-    wanted_focal = _focal_seeds(cohort, rates, sample, focal, rng)[1]
-    n_broad = min(wanted_broad, max(most_broad, settings.factors - wanted_focal))
-    n_focal = min(wanted_focal, settings.factors - n_broad)
+    wanted_broad = 1 + _count_broad(cohort, rates, sample, focal, MOST_BROAD, rng)
+    n_broad = min(wanted_broad, max(settings.factors // 3, 1))
+    room = settings.factors - n_broad
+    wanted_focal = room and _focal_seeds(cohort, rates, sample, focal, rng, room + SPARE_SLOTS)[1]
+    n_focal = min(
+        -(-wanted_focal // 4) * 4, room + SPARE_SLOTS
+    )  # rounded, so that similar cohorts share a program
 
-    # A lone broad factor is itself the background: centring it on an estimate would use the data twice.
-    broad_prior = (0.5 + BROAD_MASS_PER_GENE * n_genes * background * (n_broad - 1)) / n_broad
+    focal = focal if n_focal else focal[:0]
     base = np.sqrt(np.where(rates.z > 2.5, rates.excess, 0.0)[focal] + 1.0)
-    focal_parts = (focal, (FOCAL_MASS * base / base.sum()).astype(np.float32)) if n_focal else none
-    structure = Structure(
-        settings, n_broad, n_focal, background, broad_prior.astype(np.float32), *focal_parts, log_burden
+    return Structure(
+        settings, n_broad, n_focal, *gene_priors(rates.background, n_broad, focal, base), log_burden
     )
-    return structure, wanted_broad + wanted_focal > settings.factors
 
 
-def first_counts(cohort: Cohort, structure: Structure, rng: np.random.Generator, resample: bool) -> np.ndarray:
+def first_counts(
+    cohort: Cohort, structure: Structure, rng: np.random.Generator, resample: bool
+) -> np.ndarray:
     """Rough mutation counts, (factors, genes). With ``resample`` they come from a bootstrap of the tumors."""
     rates, sample = _rates(cohort), _some_tumors(cohort, rng)
     if resample:
@@ -105,8 +109,13 @@ def _rates(cohort: Cohort) -> Rates:
     excess, z = np.zeros_like(totals), np.zeros_like(totals)
     for share in (0.25, 0.5, 0.8):
         low = (size <= np.quantile(size, share)).astype(float)
-        seen, chance = low @ cohort.counts, np.clip(_sequenced(cohort, low * size) / everywhere, 1e-6, 1 - 1e-6)
-        deviance = special.rel_entr(seen, totals * chance) + special.rel_entr(totals - seen, totals * (1 - chance))
+        seen, chance = (
+            low @ cohort.counts,
+            np.clip(_sequenced(cohort, low * size) / everywhere, 1e-6, 1 - 1e-6),
+        )
+        deviance = special.rel_entr(seen, totals * chance) + special.rel_entr(
+            totals - seen, totals * (1 - chance)
+        )
         extra = (seen - totals * chance) / (1 - chance)
         z = np.maximum(z, np.sign(extra) * np.sqrt(2 * np.maximum(deviance, 0)))
         excess = np.maximum(excess, extra)
@@ -127,9 +136,15 @@ def _some_tumors(cohort: Cohort, rng: np.random.Generator) -> np.ndarray:
 
 
 def _spectrum(
-    counts: sparse.csr_array, rank: int, rng: np.random.Generator, cohort: Cohort, tumors: np.ndarray, genes: np.ndarray
+    counts: sparse.csr_array,
+    rank: int,
+    rng: np.random.Generator,
+    cohort: Cohort,
+    tumors: np.ndarray,
+    genes: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Singular values and tumor scores of the Pearson residuals, by subspace iteration on the sparse counts."""
+    counts = (counts > 0).astype(np.float32)
     masks, panel = np.ones((1, len(genes))), np.zeros(len(tumors), int)
     if cohort.panels is not None:
         masks, panel = cohort.panels.masks[:, genes].astype(float), cohort.panels.index[tumors]
@@ -161,31 +176,43 @@ def _count_broad(
 ) -> int:
     """How many directions of the other genes stand above those of the same mutations, dealt at random."""
     genes = _passenger_genes(rates, focal)
-    hits = (cohort.counts[tumors][:, genes] > 0).astype(np.float32).tocoo()
-    if hits.nnz < 100:
+    counts = cohort.counts[tumors][:, genes].tocoo()
+    if counts.nnz < 100:
         return 0
-    panel = np.zeros(hits.nnz) if cohort.panels is None else cohort.panels.index[tumors][hits.row]
-    dealt = np.empty_like(hits.col)
-    dealt[np.argsort(panel, kind="stable")] = hits.col[np.argsort(panel + rng.random(hits.nnz))]
-    null = sparse.csr_array((hits.data, (hits.row, dealt)), shape=hits.shape)
-    noise = _spectrum(null, 1, rng, cohort, tumors, genes)[0][0]
-    return int((_spectrum(hits.tocsr(), most, rng, cohort, tumors, genes)[0] > NOISE_MARGIN * noise).sum())
+    tumor, gene = np.repeat(counts.row, counts.data), np.repeat(counts.col, counts.data)
+    panel = np.zeros(len(tumor)) if cohort.panels is None else cohort.panels.index[tumors][tumor]
+    dealt = np.empty_like(gene)
+    dealt[np.argsort(panel, kind="stable")] = gene[np.argsort(panel + rng.random(len(gene)))]
+    null = sparse.csr_array((np.ones(len(gene)), (tumor, dealt)), shape=counts.shape)
+    noise = _spectrum(null, most, rng, cohort, tumors, genes)[0][0]
+    heights = _spectrum(counts.tocsr(), most, rng, cohort, tumors, genes)[0] / noise
+    found = int((heights > NOISE_MARGIN).sum())
+    # A spectrum that trails off into the noise goes on below it; one that ends in a clear gap does not.
+    return found if not found or heights[found - 1] > CLEAR_GAP else max(found, min(3 * found, most - 1))
 
 
 def _broad_counts(
-    cohort: Cohort, rates: Rates, tumors: np.ndarray, focal: np.ndarray, factors: int, rng: np.random.Generator
+    cohort: Cohort,
+    rates: Rates,
+    tumors: np.ndarray,
+    focal: np.ndarray,
+    factors: int,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """The counts of ``factors`` clusters of tumors; focal genes get their background rate."""
     counts, genes = cohort.counts[tumors], _passenger_genes(rates, focal)
     label = rng.integers(factors, size=len(tumors))
     if 1 < factors < len(tumors) and len(genes) > 1:
-        hits = (counts[:, genes] > 0).astype(np.float32)
-        scores = _spectrum(hits, min(factors, 24), rng, cohort, tumors, genes)[1]
+        scores = _spectrum(counts[:, genes], min(factors, 24), rng, cohort, tumors, genes)[1]
         scores /= np.linalg.norm(scores, axis=1, keepdims=True) + 1e-9
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "One of the clusters is empty")
-            label = kmeans2(scores + 1e-6 * rng.standard_normal(scores.shape), factors, 15, minit="points", rng=rng)[1]
-    members = sparse.csr_array((np.ones(len(label)), (label, np.arange(len(label)))), shape=(factors, len(label)))
+            label = kmeans2(
+                scores + 1e-6 * rng.standard_normal(scores.shape), factors, 15, minit="points", rng=rng
+            )[1]
+    members = sparse.csr_array(
+        (np.ones(len(label)), (label, np.arange(len(label)))), shape=(factors, len(label))
+    )
     sums = (members @ counts).toarray()
     sizes = members @ rates.size[tumors]
     sums[:, focal] = np.outer(sizes, rates.background[focal])
@@ -193,16 +220,17 @@ def _broad_counts(
 
 
 def _focal_seeds(
-    cohort: Cohort, rates: Rates, tumors: np.ndarray, focal: np.ndarray, rng: np.random.Generator, least: int = 0
+    cohort: Cohort, rates: Rates, tumors: np.ndarray, focal: np.ndarray, rng: np.random.Generator, most: int
 ) -> tuple[np.ndarray, int]:
-    """Rough counts for candidate focal factors, best first, and how many of them the data support.
+    """Rough counts for candidate focal factors, best first, and how many are worth trying.
 
     Candidates are groups of genes that are mutated together, then drivers that no group accounts for.
     """
     hits = (cohort.counts[tumors][:, focal] > 0).toarray().astype(np.float32)
     mask = _mask(cohort, tumors, focal)
     chance = _chance_given_burden(hits, mask, rates.size[tumors])
-    spread = np.sqrt((chance * (1 - chance)).sum(0) + 5.0)
+    variance = (chance * (1 - chance)).sum(0)
+    spread = np.sqrt(variance + np.sort(variance)[-10:][0] + 1.0)
 
     def eigen(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         residuals = (x - chance) / spread
@@ -213,27 +241,32 @@ def _focal_seeds(
 
     values, vectors = eigen(hits)
     noise = eigen(rng.random(hits.shape, np.float32) < chance)[0][0]
-    rank = int((values > 1.2 * noise + 1e-6).sum())
+    rank = min(2 * int((values > noise + 1e-6).sum()) + SPARE_GROUPS, len(focal) // 2, most)
     groups = _varimax(vectors[:, :rank]).T
     groups *= np.sign((groups**3).sum(1, keepdims=True))
     frequency = hits.sum(0)
-    seeds = list(np.clip(groups, 0, None) ** 2 / (groups**2).max(1, keepdims=True, initial=1e-9) * frequency / 2)
+    seeds = list(
+        np.clip(groups, 0, None) ** 2 / (groups**2).max(1, keepdims=True, initial=1e-9) * frequency / 2
+    )
     seeds.sort(key=lambda seed: -seed.sum())
 
     grouped = np.clip(groups, 0, None).max(0, initial=0.0) > 0.15
     single = np.argsort(-np.where(grouped, 0.0, rates.z[focal]), kind="stable")
     supported = rank + int((rates.z[focal][~grouped] > SEED_Z).sum())
-    for gene in single[: max(supported, least) - rank]:
+    for gene in single[: most - rank]:
         seeds.append((np.arange(len(focal)) == gene) * (frequency[gene] / 2 + 1))
-    return np.array(seeds), supported
+    return np.array(seeds), min(supported, most)
 
 
 def _chance_given_burden(hits: np.ndarray, mask: np.ndarray | float, size: np.ndarray) -> np.ndarray:
     """Each gene's frequency among tumors of like burden."""
     bins = int(np.clip(len(size) // 100, 4, 20))
     rank = np.searchsorted(np.sort(size), size) / len(size)
-    member = np.eye(bins + 4, dtype=np.float32)[np.where(rank < 1 - 1 / bins, rank * bins, bins - 1 - np.log2(
-        np.maximum((1 - rank) * bins, 2.0**-4))).astype(int)]
+    member = np.eye(bins + 4, dtype=np.float32)[
+        np.where(
+            rank < 1 - 1 / bins, rank * bins, bins - 1 - np.log2(np.maximum((1 - rank) * bins, 2.0**-4))
+        ).astype(int)
+    ]
     sequenced = np.broadcast_to(mask, hits.shape).astype(np.float32)
     return sequenced * (member @ ((member.T @ hits) / np.maximum(member.T @ sequenced, 1.0)))
 

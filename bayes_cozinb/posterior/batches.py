@@ -59,7 +59,9 @@ def for_projection(structure: Structure, counts: sparse.csr_array, design: Desig
     """Batches whose shape depends on the fit alone, and has room for any tumor."""
     parts = [counts[:, genes] for genes, _ in block_genes(structure)]
     widths = [16 if part.shape[1] > 1000 else 4 for part in parts]
-    room = np.array([max(-(-p.shape[1] // w), 2 * PROJECTION_TUMORS) for p, w in zip(parts, widths, strict=True)])
+    room = np.array(
+        [max(-(-p.shape[1] // w), 2 * PROJECTION_TUMORS) for p, w in zip(parts, widths, strict=True)]
+    )
     filled = np.vstack([0 * room, _chunks(parts, widths).cumsum(axis=0)])
     rows, first = [], 0
     while first < counts.shape[0]:

@@ -32,6 +32,7 @@ class Tumors(NamedTuple):
     gate: Any  # (tumors, factors) posterior log odds of b
     count: Any  # (tumors, factors) expected n, were the gate open
     square: Any  # (tumors, factors) sum of squared shares, which gives the variance of n
+    apart: Any  # (tumors, factors) how far the factor's rivals for its mutations are ungated, from 0 to 1
 
 
 class Shares(NamedTuple):
@@ -85,28 +86,39 @@ def own_part(shares: Shares, chance: Array) -> Array:
     return chance if shares.repeats is None else chance * (1 + shares.repeats[..., None])
 
 
+def cavity_rates(
+    structure: Structure, law: GatedNegativeBinomial, tumors: Tumors, block: Block, phi: Array, old: Shares
+) -> tuple[Array, Array]:
+    """Each factor's rate in each cell, given the tumor's other mutations: with its gate open, and on average."""
+    k = phi.shape[-1]
+    here = (block.row, None, slice(k))
+    others = jnp.maximum(tumors.count[here] - own_part(old, old.share), 0.0)
+    rate = phi * law.posterior_scale[here] * (law.r[:k] + others) + 1e-30
+    if k <= structure.n_ungated:
+        return rate, rate
+    odds = jnp.exp(tumors.gate)[here] * jnp.maximum(1 - old.share, _TINY)
+    return rate, rate * odds / (1 + odds)
+
+
 def assign(
     problem: Problem, tumors: Tumors, shares: tuple[Shares, ...], damping: float = 0.0
 ) -> tuple[Tumors, tuple[Shares, ...], Array]:
     """Update assignments and gates. Also returns the leave-one-out log probability of the genes hit."""
     structure, law = problem.structure, law_at(problem, tumors.mean)
-    scale, odds = law.posterior_scale, jnp.exp(tumors.gate)
-    total = (sigmoid(tumors.gate) * scale * (law.r + tumors.count) * jnp.exp(problem.log_exposure)).sum(1)
-    count = square = evidence = score = jnp.zeros(())
+    total = (
+        sigmoid(tumors.gate) * law.posterior_scale * (law.r + tumors.count) * jnp.exp(problem.log_exposure)
+    ).sum(1)
+    count = square = apart = evidence = score = jnp.zeros(())
     updated = []
     for block, phi, old in zip(problem.batch.blocks, problem.phi, shares, strict=True):
-        k = phi.shape[-1]
-        here, x = (block.row, None, slice(k)), block.count[..., None]
-        others = jnp.maximum(tumors.count[here] - own_part(old, old.share), 0.0)
-        rate = phi * scale[here] * (law.r[:k] + others) + 1e-30
-        if k <= structure.n_ungated:
-            expected = rate.sum(-1, keepdims=True)
-            share = rate / expected
-        else:
-            cavity = odds[here] * jnp.maximum(1 - old.share, _TINY)
-            weighted = rate * cavity / (1 + cavity)
-            expected = weighted.sum(-1, keepdims=True)
-            share = rate / (rate + jnp.maximum(expected - weighted, _TINY * expected))
+        rate, weighted = cavity_rates(structure, law, tumors, block, phi, old)
+        x, expected = block.count[..., None], weighted.sum(-1, keepdims=True)
+        share = rate / expected
+        if phi.shape[-1] > structure.n_ungated:
+            rivals = jnp.maximum(expected - weighted, _TINY * expected)
+            share = rate / (rate + rivals)
+            ungated = weighted[..., : structure.n_ungated].sum(-1, keepdims=True)
+            apart += per_tumor(problem, block, x * share * jnp.minimum(ungated / rivals, 1.0))
             evidence += per_tumor(problem, block, -x * jnp.log(jnp.maximum(1 - share, _TINY)))
         new = Shares(share, None)
         if old.repeats is not None:
@@ -123,7 +135,8 @@ def assign(
     gate = jnp.clip(gate, -CERTAIN, CERTAIN)
     gate = damping * jnp.clip(tumors.gate, gate - 4, gate + 4) + (1 - damping) * gate
     gate = jnp.where(np.arange(structure.n_factors) < structure.n_ungated, CERTAIN, gate)
-    return tumors._replace(gate=gate, count=count, square=square), tuple(updated), score
+    apart = (np.arange(structure.n_factors) >= structure.n_ungated) * apart / (count + _TINY)
+    return tumors._replace(gate=gate, count=count, square=square, apart=apart), tuple(updated), score
 
 
 def count_variance(tumors: Tumors, r: Array) -> Array:
@@ -139,9 +152,23 @@ def count_variance(tumors: Tumors, r: Array) -> Array:
     return independent / jnp.maximum(1 - independent * (1 / own + 1 / rivals), 0.01)
 
 
-def count_nodes(tumors: Tumors, r: Array) -> tuple[Array, Array]:
-    """Two positive values of ``n`` and their weights; with zero, they match ``n``'s mean and variance."""
-    mean, variance = tumors.count + 1e-12, count_variance(tumors, r)
+class Counts(NamedTuple):
+    """The posterior of ``n`` on three points: zero, and two positive ``nodes``."""
+
+    nodes: Array  # (2, tumors, factors)
+    weights: Array
+    log_odds: Array  # prior log odds of n > 0 at the tumor's mean, which the weights have absorbed
+    apart: Array
+
+
+def _log_odds(log_zero: Array) -> Array:
+    return jnp.log(1e-20 - jnp.expm1(jnp.minimum(log_zero, 0.0))) - log_zero
+
+
+def count_posterior(problem: Problem, tumors: Tumors) -> Counts:
+    """Three points that match the mean and variance of ``n``."""
+    law = law_at(problem, tumors.mean)
+    mean, variance = tumors.count + 1e-12, count_variance(tumors, law.r)
     excess = jnp.maximum(variance / mean, _TINY) - 1
     ratio = jnp.where(abs(excess) < 1e-4, 1.0, jnp.log1p(excess) / excess)
     positive = jnp.maximum(-jnp.expm1(-mean * ratio), 1e-20)
@@ -150,30 +177,40 @@ def count_nodes(tumors: Tumors, r: Array) -> tuple[Array, Array]:
     half = jnp.sqrt(scale * (beyond_one + scale))  # Gauss-Laguerre, for a Gamma with those moments
     side = np.array([-1.0, 1.0], np.float32)[:, None, None]
     nodes = jnp.maximum(1 + beyond_one + scale + side * half, 1.0)
-    return nodes, sigmoid(tumors.gate) * positive * (1 - side * scale / half) / 2
+    weights = sigmoid(tumors.gate) * positive * (1 - side * scale / half) / 2
+    return Counts(nodes, weights, _log_odds(law.log_prob(0)), tumors.apart)
 
 
-def expected_log_density(problem: Problem, position: Array, nodes: Array, weights: Array) -> Array:
-    """The model's log density of each tumor at ``position`` (..., tumors, 1 + dimensions), averaged over ``n``."""
+def expected_log_density(problem: Problem, position: Array, counts: Counts) -> Array:
+    """The model's log density of each tumor at ``position`` (..., tumors, 1 + dimensions), averaged over ``n``.
+
+    Whether a gated factor has any mutation is summed out instead. The gradient at the mean is the same, but an
+    average would charge the locations for every uncertain gate, and shrink real correlations to zero. Gates
+    that compete for a mutation cannot be summed out one by one, so they keep the average.
+    """
     law, values = law_at(problem, position), tumor_sites(position)
-    counts = (1 - weights.sum(0)) * law.log_zero
-    for node, weight in zip(nodes, weights, strict=True):
-        counts += weight * law.log_positive(node)
+    log_zero, present = law.log_prob(0), jnp.minimum(counts.weights.sum(0), 1.0)
+    terms = (1 - present) * log_zero
+    for node, weight in zip(counts.nodes, counts.weights, strict=True):
+        terms += weight * law.log_prob(node)
+    shift = jnp.clip(_log_odds(log_zero) - counts.log_odds, -10.0, 10.0)
+    summed_out = jnp.log1p(present * jnp.expm1(shift)) - present * shift
+    terms += counts.apart * summed_out
     priors = tumor_priors(problem.structure, problem.sites)
-    return counts.sum(-1) + sum(prior.log_prob(values[name]) for name, prior in priors.items())
+    return terms.sum(-1) + sum(prior.log_prob(values[name]) for name, prior in priors.items())
 
 
 def particles(tumors: Tumors, signs: Array) -> Array:
-    """Two mirrored points, one sd from the mean along every axis."""
+    """Two mirrored points, ``signs`` sds from the mean."""
     offset = signs * jax.lax.rsqrt(tumors.precision)
     return jnp.stack([tumors.mean + offset, tumors.mean - offset])
 
 
 def reposition(problem: Problem, tumors: Tumors, signs: Array) -> Tumors:
     """A natural-gradient step on the Normal posterior; the mirrored gradients also give the curvature."""
-    nodes, weights = count_nodes(tumors, jnp.exp(problem.sites["log_r"]))
+    counts = count_posterior(problem, tumors)
     points = particles(tumors, signs)
-    ahead, behind = jax.grad(lambda at: expected_log_density(problem, at, nodes, weights).sum())(points)
+    ahead, behind = jax.grad(lambda at: expected_log_density(problem, at, counts).sum())(points)
     curvature = (behind - ahead) / (points[0] - points[1])
     precision = 0.7 * tumors.precision + 0.3 * jnp.clip(curvature, 0.3, 1e4)
     step = 0.35 * (ahead + behind) / jnp.maximum(precision, curvature)

@@ -40,7 +40,9 @@ def summarize(tumors: pd.DataFrame) -> Score:
     return Score(float(pooled), float(pooled_se), float(each.mean()), float(each.sem()), tumors)
 
 
-def gain(predict: Callable[[Cohort], np.ndarray], training_totals: np.ndarray, cohort: Cohort, seed: int = 0) -> Score:
+def gain(
+    predict: Callable[[Cohort], np.ndarray], training_totals: np.ndarray, cohort: Cohort, seed: int = 0
+) -> Score:
     """Score ``predict``, which maps a cohort to a (tumors, genes) array of weights for the next mutation.
 
     Each tumor's mutated genes are dealt into five folds. The model sees four, and no clinical value. Its
@@ -57,19 +59,27 @@ def gain(predict: Callable[[Cohort], np.ndarray], training_totals: np.ndarray, c
 
     bits = np.zeros(len(cohort.tumors))
     for held in (fold == f for f in range(FOLDS)):
-        shown = replace(cohort, counts=sparse.csr_array((entries.data * ~held, entries.coords), entries.shape))
+        shown = replace(
+            cohort, counts=sparse.csr_array((entries.data * ~held, entries.coords), entries.shape)
+        )
         hidden = cohort.counts - shown.counts
         rows = np.flatnonzero(np.diff(hidden.indptr))
         size = max(int(_CELLS_AT_ONCE / len(cohort.genes)), 1)
         for part in (rows[first : first + size] for first in range(0, len(rows), size)):
-            bits[part] += _bits(predict, baseline, shown.subset(tumors=cohort.tumors[part]), hidden[part].tocoo())
+            bits[part] += _bits(
+                predict, baseline, shown.subset(tumors=cohort.tumors[part]), hidden[part].tocoo()
+            )
     table = pd.DataFrame({"mutations": cohort.burden, "bits": bits}, index=cohort.tumors)
     return summarize(table[table.mutations > 0])
 
 
-def _bits(predict: Callable[[Cohort], np.ndarray], baseline: np.ndarray, shown: Cohort, hidden: sparse.coo_array) -> np.ndarray:
+def _bits(
+    predict: Callable[[Cohort], np.ndarray], baseline: np.ndarray, shown: Cohort, hidden: sparse.coo_array
+) -> np.ndarray:
     weights = np.asarray(predict(shown))
-    open_genes = np.ones(weights.shape, bool) if shown.panels is None else shown.panels.masks[shown.panels.index]
+    open_genes = (
+        np.ones(weights.shape, bool) if shown.panels is None else shown.panels.masks[shown.panels.index]
+    )
     open_genes[shown.counts.nonzero()] = False
     model_total = weights.sum(1, where=open_genes, dtype=float)
     baseline_total = np.broadcast_to(baseline, weights.shape).sum(1, where=open_genes)
