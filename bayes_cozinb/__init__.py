@@ -15,6 +15,8 @@ _HOMES = {
     "fitted": ("Fit",),
     "generative.process": ("model",),
     "generative.simulation": ("simulate",),
+    "pipeline": ("run",),
+    "questions": ("associate", "enrich", "pairs", "report"),
     "validation": ("validate",),
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names}

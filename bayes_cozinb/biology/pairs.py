@@ -14,6 +14,8 @@ from bayes_cozinb.biology.pair_odds import Association, associate, tilt
 from bayes_cozinb.data.cohort import Cohort
 from bayes_cozinb.errors import InputError
 
+SMALLEST_STRATUM = 50  # tumors, for a test of its own
+
 
 def gene_pairs(
     cohort: Cohort,
@@ -73,6 +75,22 @@ def gene_pairs(
     table = table.sort_values("p_value", kind="stable", ignore_index=True)
     table.attrs = {"strata": columns, "genes": list(names), "fdr": fdr, "level": level}
     return table
+
+
+def pairs_by_stratum(cohort: Cohort, columns: list[str], fdr: float = 0.05) -> pd.DataFrame:
+    """The pairs of each large stratum, named in ``group``, with one false discovery rate over all."""
+    strata = cohort.clinical.groupby(columns, observed=True) if columns else []
+    tables = [
+        gene_pairs(cohort.subset(tumors=rows.index), strata=()).assign(group=", ".join(map(str, names)))
+        for names, rows in strata
+        if SMALLEST_STRATUM <= len(rows) < len(cohort.tumors)
+    ]
+    if not any(map(len, tables)):
+        return pd.DataFrame()
+    table = pd.concat(filter(len, tables))[["group", *_COLUMNS]].sort_values("p_value", kind="stable")
+    table = table[table["odds_ratio"].notna()].reset_index(drop=True)
+    q_value = stats.false_discovery_control(table["p_value"])
+    return table.assign(q_value=q_value, called=q_value <= fdr)
 
 
 _COLUMNS = [
@@ -135,7 +153,10 @@ def _test(mutated: np.ndarray, curves: Curves, level: float) -> tuple[np.ndarray
 
 
 def _fitted_overlap(rates: np.ndarray, mutated: np.ndarray, sequenced: np.ndarray) -> np.ndarray:
-    """Overlaps if genes were independent given the fitted rates, each rescaled to its number of carriers."""
-    chance = np.clip(-np.expm1(-np.asarray(rates, float)), 1e-9, 1 - 1e-6) * sequenced
-    chance, _ = tilt(chance, mutated.sum(axis=0))
+    """Overlaps if genes were independent given the fitted rates, each rescaled to its number of carriers.
+
+    A gene whose rates are NaN has NaN overlaps.
+    """
+    chance = np.clip(-np.expm1(-np.nan_to_num(np.asarray(rates, float))), 1e-9, 1 - 1e-6) * sequenced
+    chance = np.where(np.isnan(rates), np.nan, tilt(chance, mutated.sum(axis=0))[0])
     return chance.T @ chance

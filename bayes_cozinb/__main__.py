@@ -1,0 +1,3 @@
+from bayes_cozinb.cli import main
+
+main()
