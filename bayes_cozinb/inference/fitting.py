@@ -61,8 +61,7 @@ def fit_svi(
         solution = svi.solve(cohort, structure, design_of(cohort, terms), seed, max_steps, advance=advance)
     kept = choose_kept(solution.structure, solution.phi, len(cohort.tumors), variational_draws.DRAWS)
     run = variational_draws.draw(solution, kept, np.random.default_rng([seed, 1]))
-    steps = np.arange(1, len(solution.trace) + 1) * (solution.steps // len(solution.trace))
-    trace = xr.Dataset({"loo_gain": ("step", solution.trace)}, {"step": steps})
+    trace = xr.Dataset({"loo_gain": ("step", list(solution.trace.values()))}, {"step": list(solution.trace)})
     info = _info("svi", seed, solution.structure, solution.truncated) | {"converged": solution.converged}
     return assemble(cohort, solution.structure, terms, solution.encoder, [run], kept, trace, info)
 

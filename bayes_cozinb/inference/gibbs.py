@@ -107,11 +107,23 @@ class Chain:
 
     def assign(self) -> None:
         sweeps.assign(self.rng, self.mutations, self.theta, self.phi, self.start)
-        tallies = sweeps.Tallies(
-            np.zeros(self.theta.shape, np.int32), np.zeros_like(self.phi), np.zeros(self.theta.shape[1])
-        )
-        sweeps.tally(self.mutations, tallies, self.start)
-        self.n, self.counts, _ = tallies
+        self.n, self.counts = self.tally(self.mutations)
+
+    def assign_focal(self) -> None:
+        """As `assign`, for the mutations that a gated factor can explain. A flip changes no other's odds."""
+        free = self.by_tumor[0]
+        some = sweeps.Mutations(*(column[free] for column in self.mutations))
+        old_n, old_counts = self.tally(some)
+        sweeps.assign(self.rng, some, self.theta, self.phi, self.start)
+        self.mutations.factor[free] = some.factor
+        n, counts = self.tally(some)
+        self.n, self.counts = self.n - old_n + n, self.counts - old_counts + counts
+
+    def tally(self, mutations: sweeps.Mutations) -> tuple[np.ndarray, np.ndarray]:
+        shape = self.theta.shape
+        tallies = sweeps.Tallies(np.zeros(shape, np.int32), np.zeros_like(self.phi), np.zeros(shape[1]))
+        sweeps.tally(mutations, tallies, self.start)
+        return tallies.n, tallies.weight
 
     def update_upper(self) -> None:
         design = self.target.design
@@ -188,16 +200,16 @@ class Chain:
         return phantom, self.rng.standard_gamma(self.factor_sums(counts) + 1) / weight_sum
 
     def update_assignments_and_loadings(self) -> None:
-        masked, flips = (
-            self.target.design.masks is not None,
-            self.moves.flips and self.target.structure.n_gated > 0,
-        )
+        masked = self.target.design.masks is not None
+        flips = self.moves.flips and self.target.structure.n_gated > 0
         if self.target.presence:
             self.impute_repeats()
         if flips:
             self.flip_gates()
-        if flips or self.target.presence:
+        if self.target.presence:
             self.assign()
+        elif flips:
+            self.assign_focal()
         hidden_n, hidden = self.impute_unsequenced() if masked else (0, 0.0)
         phantom, t = self.auxiliaries(self.counts + hidden)
         added, t = hidden + phantom, t[self.factor]

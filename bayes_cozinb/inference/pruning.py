@@ -12,10 +12,10 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse, special
 
-from bayes_cozinb.posterior.assembly import LIVE_MUTATIONS
-
 LEADING = 5
 LEAST_LIFT = 1.5  # observed over expected; large cohorts make any slight misfit significant
+LEAST_MUTATIONS = 15
+CREDIT = 0.025  # nats for each mutation kept: chance clusters stay small
 LEAST_EVIDENCE = 2.0  # nats, after paying for the choice of genes
 
 
@@ -54,8 +54,8 @@ def evidence(
             total - seen, np.maximum(total - expected, 1e-9)
         ) * (seen > LEAST_LIFT * expected)
         owned = focal[:, genes].argmax(0) == k
-        result[k] = max(together.max(initial=0.0), (early.max(0) * owned).max() - np.log(3 * n_genes))
-    return result * (focal.sum(1) >= LIVE_MUTATIONS)
+        result[k] = max(together.max(), (early.max(0) * owned).max() - np.log(3 * n_genes))
+    return np.where(focal.sum(1) >= LEAST_MUTATIONS, result + CREDIT * focal.sum(1), -np.inf)
 
 
 def _passenger_chance(hits: np.ndarray, rates: np.ndarray) -> np.ndarray:

@@ -188,7 +188,7 @@ def _count_broad(
     heights = _spectrum(counts.tocsr(), most, rng, cohort, tumors, genes)[0] / noise
     found = int((heights > NOISE_MARGIN).sum())
     # A spectrum that trails off into the noise goes on below it; one that ends in a clear gap does not.
-    return found if not found or heights[found - 1] > CLEAR_GAP else max(found, min(3 * found, most - 1))
+    return found if not found or heights[found - 1] > CLEAR_GAP else max(found, min(4 * found, most - 1))
 
 
 def _broad_counts(

@@ -1,4 +1,4 @@
-"""One step of amortized SVI on one minibatch, and a compiled run of such steps."""
+"""One step of amortized SVI on one minibatch."""
 
 from __future__ import annotations
 
@@ -23,7 +23,6 @@ from bayes_cozinb.posterior.encoder import Encoder, encode, misfit
 from bayes_cozinb.posterior.local import Problem, Shares, Tumors
 from bayes_cozinb.posterior.prediction import Activity, activity_of
 
-LOCAL_STEPS = 2
 GUIDE_RATE = 0.04
 
 Tables = tuple[Any, ...]  # for each block of genes, (genes, factors)
@@ -42,14 +41,19 @@ class State(NamedTuple):
     adam: Any
     counts: Tables  # expected mutations by gene and factor, summed over the cohort
     activity: Any  # (panels, factors) summed theta; None without masks
-    tumors: Tumors  # each leaf has a leading axis of batches
-    posteriors: Activity
+
+
+class Memory(NamedTuple):
+    """What a batch's last visit left."""
+
+    tumors: Tumors
+    posterior: Activity
     shares: tuple[Shares, ...]
 
 
 class Fixed(NamedTuple):
     structure: Structure
-    batches: Batch
+    n_batches: Any
     prior: Tables  # Gamma shapes of the loadings' weights
     rate: Tables
     start: Tables
@@ -58,13 +62,12 @@ class Fixed(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """What changes from step to step; each leaf has a leading axis of steps."""
+    """What changes from step to step."""
 
-    batch: Any
     rate: Any  # multiplies the learning rates
     start_weight: Any  # how much of the start's counts is still in the loadings
-    signs: Any  # (local steps, tumors, 1 + dimensions) of 1 and -1
-    noise: Any  # (tumors, 1 + dimensions) standard Normal
+    signs: Any  # (tumors, 1 + dimensions) of 1 and -1
+    noise: Any  # the same shape, standard Normal
     key: Any
 
 
@@ -140,11 +143,12 @@ def objective(
     return Trace_ELBO().loss(key, {}, model, partial(guide, shapes, learned.normals))
 
 
-def step(fixed: Fixed, shapes: Shapes, state: State, now: Schedule) -> tuple[State, Array]:
-    structure = replace(fixed.structure, decoder=state.learned.decoder)
-    batch, old, earlier, old_shares = jax.tree.map(
-        lambda a: a[now.batch], (fixed.batches, state.tumors, state.posteriors, state.shares)
-    )
+@partial(jax.jit, static_argnums=1, donate_argnums=(2, 3))
+def step(
+    fixed: Fixed, shapes: Shapes, state: State, memory: Memory, batch: Batch, now: Schedule
+) -> tuple[State, Memory, Array]:
+    """Visit one batch. Also returns its leave-one-out log probability."""
+    structure, (old, earlier, old_shares) = replace(fixed.structure, decoder=state.learned.decoder), memory
     real = (batch.tumor >= 0).astype(jnp.float32)
 
     before = tuple(
@@ -162,11 +166,12 @@ def step(fixed: Fixed, shapes: Shapes, state: State, now: Schedule) -> tuple[Sta
     problem = Problem(structure, unflatten(shapes, state.learned.normals.loc), batch, phi, log_exposure)
 
     guess, pull_back = jax.vjp(lambda encoder: encode(encoder, problem), state.learned.encoder)
-    visited = old.precision[:, :1] > 0
-    tumors = jax.tree.map(partial(jnp.where, visited), old, guess)._replace(
-        mean=guess.mean, precision=guess.precision
+    # A tumor seen before resumes its assignments, and starts halfway from the encoder to where it ended.
+    last = jax.tree.map(partial(jnp.where, old.precision[:, :1] > 0), old, guess)
+    tumors = last._replace(
+        mean=(last.mean + guess.mean) / 2, precision=(last.precision + guess.precision) / 2
     )
-    tumors, shares, score = local.refine(problem, tumors, old_shares, now.signs, LOCAL_STEPS)
+    tumors, shares, score = local.step(problem, tumors, old_shares, now.signs)
 
     # The natural-gradient step: this batch's part of the weights' shapes is replaced by its optimum.
     counts = []
@@ -177,7 +182,7 @@ def step(fixed: Fixed, shapes: Shapes, state: State, now: Schedule) -> tuple[Sta
     change = real[:, None] * (posterior.active * posterior.mean - earlier.active * earlier.mean)
     activity = state.activity.at[batch.panel].add(change) if fixed.masks else None
 
-    weights = real * len(fixed.batches.tumor)
+    weights = real * fixed.n_batches
     gradient = jax.grad(objective)(state.learned, now.key, shapes, problem, tumors, now.noise, weights)
     (encoder_gradient,) = pull_back(jax.grad(lambda g: (real * misfit(g, tumors)).sum())(guess))
     direction, moments = adam().update(gradient._replace(encoder=encoder_gradient), state.adam)
@@ -190,20 +195,9 @@ def step(fixed: Fixed, shapes: Shapes, state: State, now: Schedule) -> tuple[Sta
             )
         )
     )
-    stored = jax.tree.map(
-        lambda everything, new: everything.at[now.batch].set(new),
-        (state.tumors, state.posteriors, state.shares),
-        (tumors, posterior, shares),
-    )
-    return State(learned, moments, tuple(counts), activity, *stored), score
+    return State(learned, moments, tuple(counts), activity), Memory(tumors, posterior, shares), score
 
 
 @jax.jit
 def final_loadings(fixed: Fixed, state: State) -> Tables:
     return mean_loadings(fixed, discounted(state.counts, fixed.structure.n_broad), state.activity, 0.0)[1]
-
-
-@partial(jax.jit, static_argnums=1, donate_argnums=2)
-def run(fixed: Fixed, shapes: Shapes, state: State, schedule: Schedule) -> tuple[State, Array]:
-    """Take the scheduled steps; also returns each batch's leave-one-out log probability."""
-    return jax.lax.scan(partial(step, fixed, shapes), state, schedule)

@@ -82,8 +82,8 @@ def _chunks(parts: list[sparse.csr_array], widths: list[int]) -> np.ndarray:
 
 
 def _round_up(n: int) -> int:
-    """The next of four sizes an octave, so that similar cohorts share a compiled program."""
-    step = 1 << max(int(n).bit_length() - 3, 5)
+    """The next of eight sizes an octave, so that similar cohorts share a compiled program."""
+    step = 1 << max(int(n).bit_length() - 4, 5)
     return int(max(-(-n // step), 1) * step)
 
 

@@ -59,7 +59,12 @@ def empty_shares(block: Block, factors: int, presence: bool, xp: Any = jnp) -> S
 
 def per_tumor(problem: Problem, block: Block, values: Array) -> Array:
     """Sum (chunks, width, factors) over each tumor's cells, padded to all factors."""
-    sums = jax.ops.segment_sum(values.sum(1), block.row, len(problem.batch.tumor), indices_are_sorted=True)
+    chunks, width, k = values.shape
+    # On a CPU, a product with stacked identities is several times faster than a sum over the middle axis.
+    by_chunk = (
+        values.sum(1) if k > 32 else values.reshape(chunks, -1) @ np.tile(np.eye(k, dtype="f"), (width, 1))
+    )
+    sums = jax.ops.segment_sum(by_chunk, block.row, len(problem.batch.tumor), indices_are_sorted=True)
     return jnp.pad(sums, ((0, 0), (0, problem.structure.n_factors - sums.shape[1])))
 
 
@@ -217,13 +222,9 @@ def reposition(problem: Problem, tumors: Tumors, signs: Array) -> Tumors:
     return tumors._replace(mean=tumors.mean + jnp.clip(step, -1.0, 1.0), precision=precision)
 
 
-def refine(
-    problem: Problem, tumors: Tumors, shares: tuple[Shares, ...], signs: Array, steps: Any
+def step(
+    problem: Problem, tumors: Tumors, shares: tuple[Shares, ...], signs: Array
 ) -> tuple[Tumors, tuple[Shares, ...], Array]:
-    """Take local steps; step ``i`` probes the curvature along ``signs[i]``."""
-
-    def step(i: Array, state: tuple[Tumors, tuple[Shares, ...], Array]) -> tuple[Any, ...]:
-        tumors, shares, score = assign(problem, state[0], state[1], damping=0.3)
-        return reposition(problem, tumors, signs[i % len(signs)]), shares, score
-
-    return jax.lax.fori_loop(0, steps, step, (tumors, shares, jnp.zeros((), jnp.float32)))
+    """One local step, which probes the curvature along ``signs``."""
+    tumors, shares, score = assign(problem, tumors, shares, damping=0.3)
+    return reposition(problem, tumors, signs), shares, score

@@ -186,6 +186,8 @@ def _project(
         local.empty_shares(b, p.shape[-1], presence) for b, p in zip(batch.blocks, phi, strict=True)
     )
     signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (STEPS, 1, 1 + structure.n_dimensions))
-    return activity_of(
-        problem, local.refine(problem, encode(encoder, problem), shares, jnp.asarray(signs), steps)[0]
-    )
+
+    def step(i: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        return local.step(problem, *state, jnp.asarray(signs)[i % STEPS])[:2]
+
+    return activity_of(problem, jax.lax.fori_loop(0, steps, step, (encode(encoder, problem), shares))[0])
