@@ -27,7 +27,7 @@ MEANINGS = {
     BURDEN: "the law of burden is off, so the intervals of p are rough",
     ZEROS: "mutations are spread over more or fewer genes than the model expects",
     FREQUENCY: "the loadings misstate how many tumors carry these genes",
-    REPEATS: "read these genes' loadings as shares of mutations, not of tumors",
+    REPEATS: "loadings are shares of mutations, not of tumors, and r and pi may be biased",
     PAIRS: "the factors do not explain these pairs, so test pairs directly",
 }
 
@@ -57,7 +57,7 @@ class PredictiveChecks(Displayed):
         for check, row in self.table[self.table.verdict.isin([SMALL, MISFIT])].iterrows():
             meaning = MEANINGS[check] if self.kind == "posterior" else "the prior does not expect such data"
             lines.append(
-                f"{check.capitalize()}: {row.large} of {row.checked:,} items misfit; {meaning}."
+                f"{check.capitalize()}: {row.large}/{row.checked:,} far off, led by {row.worst}; {meaning}."
                 if row.verdict == MISFIT
                 else f"{check.capitalize()}: off by more than chance, but by less than {LARGEST_RATIO}-fold."
             )
@@ -107,7 +107,7 @@ def leading_genes(posterior: Posterior) -> np.ndarray:
 
 
 class Tally:
-    """The checked statistics, each a count. A call gives their values, and `items` their names in that order."""
+    """The checked statistics, each a count. A call gives their values, and `items` their names."""
 
     def __init__(self, cohort: Cohort, leading: np.ndarray) -> None:
         self.cohort, self.leading = cohort, leading
@@ -118,14 +118,14 @@ class Tally:
 
     def __call__(self, view: View) -> np.ndarray:
         bins = np.bincount(np.digitize(view.burden, self.edges) - 1, minlength=len(self.edges))
-        counts = view.counts[:, : len(self.leading)].toarray()
-        mutated, repeats = (counts > 0).astype(np.float32), (counts > 1).sum(0)
-        together = mutated.T @ mutated
+        counts = view.counts[:, : len(self.leading)]
+        mutated, repeats = counts.sign(), (counts > 1).sum(axis=0)
+        together = (mutated.T @ mutated).toarray()
         repeats = repeats[:0] if self.cohort.presence else np.r_[repeats.sum(), repeats]
         return np.r_[bins, view.counts.nnz, together.diagonal(), repeats, together[self.pairs]]
 
     def items(self) -> pd.DataFrame:
-        """Columns check and item; ``of`` is the count's upper limit, which leaves out what was not sequenced."""
+        """Columns check and item; ``of`` is the count's upper limit, given what was sequenced."""
         cohort, (a, b) = self.cohort, self.pairs
         panels = cohort.panels or Panels(np.ones((1, len(cohort.genes))), np.zeros(len(cohort.tumors)))
         masks = panels.masks[:, self.genes].astype(float)

@@ -43,10 +43,10 @@ def burden_rows(cohort: Cohort) -> np.ndarray:
 def replicate(
     posterior: Posterior, cohort: Cohort, genes: np.ndarray, prior: bool, rng: np.random.Generator
 ) -> Iterator[View]:
-    """Endless replicates of ``cohort``, which is some or all of the fit's tumors, with its panels and covariates.
+    """Endless replicates of ``cohort``, some or all of the fit's tumors, with its panels and covariates.
 
-    Under the posterior, ``counts`` keep each tumor's fitted ``p``, so that a misfit of burden does not spill into
-    every other check. ``burden`` draws ``p`` anew, unless the model does not learn its law.
+    Under the posterior, ``counts`` keep each tumor's fitted ``p``, so that a misfit of burden does not
+    spill into every other check. ``burden`` draws ``p`` anew, unless the model does not learn its law.
     """
     predictor = posterior.predictor.pruned()
     structure, design = predictor.structure, design_of(cohort, predictor.terms)
@@ -59,11 +59,14 @@ def replicate(
     p = posterior.draws.p.to_numpy().reshape(-1, len(posterior.cohort.tumors))
     fitted = posterior.cohort.tumors.get_indexer(cohort.tumors)
     while True:
-        sites, phi = ({}, _prior_loadings(structure, rng)) if prior else members[rng.integers(len(members))]
-        if not prior:
+        if prior:
+            phi = _prior_loadings(structure, rng)
+            theta = new = draw_theta(structure, design, {}, ceiling, rng)
+        else:
+            sites, phi = members[rng.integers(len(members))]
             own = special.logit(p[rng.integers(len(p)), fitted].clip(1e-30, 1 - 1e-7))
-        theta = draw_theta(structure, design, sites if prior else sites | {"logit_p": own}, ceiling, rng)
-        new = draw_theta(structure, design, sites, ceiling, rng) if "log_p_shape" in sites else theta
+            theta = draw_theta(structure, design, sites | {"logit_p": own}, ceiling, rng)
+            new = draw_theta(structure, design, sites, ceiling, rng) if "log_p_shape" in sites else theta
         some = phi[:, genes] + 1e-30
         counts = emit(theta * some.sum(1), some, panels, rng).counts
         yield View(_burden(cohort, design, rows, new, phi, rng), counts)
@@ -77,7 +80,7 @@ def draw_theta(
     NumPy supplies the Gamma variates, which cost ten times as much in JAX.
     """
     on, shape, log_rate = jax.device_get(_law(structure, design.covariates, given, rng.integers(2**31)))
-    theta = rng.standard_gamma(on * shape.astype(float)) * np.exp(-log_rate.astype(float).clip(-100))
+    theta = rng.standard_gamma(on * shape.astype(float)) * np.exp(-log_rate.clip(-80))
     return theta * (ceiling / np.maximum(theta.sum(1, keepdims=True), ceiling))
 
 

@@ -26,7 +26,7 @@ AXES = {
     predictive.BURDEN: "Tumors with this burden",
     predictive.ZEROS: "Share of entries that are zero",
     predictive.FREQUENCY: "Tumors with the gene mutated",
-    predictive.REPEATS: "Tumors with the gene mutated twice or more",
+    predictive.REPEATS: "Tumors with two or more hits in the gene",
     predictive.PAIRS: "Tumors with both genes mutated",
 }
 LARGEST_SHIFT, LARGEST_RATIO = 6.0, 16.0  # the edges of a comparison's panels
@@ -38,9 +38,9 @@ def comparison(comparison: compared.Comparison) -> Figure:
     verdicts = comparison.quantities.verdict
     figure, panels = canvas.page(
         "The fit against MCMC",
-        "Each point is one parameter. Below the box, the fit's intervals are narrower than the reference's MCMC "
-        "intervals; beside it, they are shifted. Verdicts allow for Monte Carlo error. Points beyond the axes are "
-        "drawn at the edge.",
+        "Each point is one parameter. Below the box, the fit's intervals are narrower than those of "
+        "MCMC; beside it, they are shifted. Verdicts allow for Monte Carlo error, and need a converged "
+        "reference. Points beyond the axes are drawn at the edge.",
         (2.3, 1.9),
         (0.75, 0.55, 0.15, 0.3),
         len(verdicts),
@@ -64,7 +64,7 @@ def comparison(comparison: compared.Comparison) -> Figure:
 
 
 def checks(checks: predictive.PredictiveChecks) -> Figure:
-    """Observed values against the replicates' intervals: every band of burden, and the other checks' worst items."""
+    """Observed values against the replicates: every band of burden, and the other checks' worst items."""
     details = checks.details.assign(item=checks.details.item.map(lambda name: canvas.plain(name, 22)))
     groups = dict(list(details.groupby("check", sort=False)))
     shown = {
@@ -73,8 +73,8 @@ def checks(checks: predictive.PredictiveChecks) -> Figure:
     }
     figure, panels = canvas.page(
         f"{checks.kind.capitalize()} predictive checks",
-        f"Dots are observed. Bars are intervals from {checks.replicates:,} replicates ({checks.interval}). Genes "
-        "and pairs are those that fit worst, so some dots miss their bars by chance; colors allow for that.",
+        "Dots are observed. Genes and pairs are those that fit worst, so some miss their bars by chance; "
+        f"colors allow for that. Bars: {checks.replicates:,} replicates. Intervals: {checks.interval}.",
         (2.5, 0.16 * max(ROWS, len(shown[predictive.BURDEN]))),
         (max(canvas.room(rows.item) for rows in shown.values()), 0.55, 0.25, 0.35),
         len(shown) + 1,
@@ -115,7 +115,7 @@ def _overview(axes: Axes, rows: pd.DataFrame) -> None:
 def _count_scale(axes: Axes, axis: str, values: np.ndarray) -> None:
     """Logarithmic but with room for zero, unless the counts are of one size."""
     low, high = values.min(), max(values.max(), 1)
-    if high > 30 * (low + 1):
+    if high > 10 * (low + 1):
         getattr(axes, f"set_{axis}scale")("symlog", linthresh=1, linscale=0.3)
         axes.set(**{f"{axis}lim": (0.7 * low - 0.4, 1.5 * high)})
     else:

@@ -26,8 +26,8 @@ def top_genes(fit: Fitted, factors: Names = None, top: int = 10, level: float = 
     kinds, rows = posterior.summary.kind.to_series(), table.factor.value_counts().max()
     figure, panels = canvas.page(
         "Leading genes",
-        f"Percent of each factor's mutations, with {posterior.interval_label(level)} intervals. Grey ticks: the "
-        "background rate. Where there are several broad factors, genes are ranked by their excess over it.",
+        "Percent of each factor's mutations. Grey ticks: the background rate. Among several broad factors, "
+        f"genes are ranked by their excess over it. Intervals: {posterior.interval_label(level)}.",
         (4.6 if len(names) == 1 else 1.45, 0.155 * rows + 0.1),
         (canvas.room(table.gene), 0.35, 0.1, 0.3),
         len(names),
@@ -53,10 +53,9 @@ def r_forest(fit: Fitted, level: float = 0.9) -> Figure:
     informative = posterior.structure.settings.hyper.generalized
     figure, (axes,) = canvas.page(
         "Dispersion of each factor",
-        f"Means and {posterior.interval_label(level)} intervals. A small r means that the factor's activity varies "
-        "widely between tumors."
-        + " Grey: the prior's interval; one as wide has learned little."
-        * informative,
+        "A small r means that the factor's activity varies widely between tumors. "
+        + "Grey: the prior's interval; one as wide has learned little. " * informative
+        + f"Intervals: {posterior.interval_label(level)}.",
         (4.6, 0.18 * len(table) + 0.3),
         (canvas.room(labels), 0.55, 0.25, 0.1),
     )
@@ -82,9 +81,7 @@ def correlation(fit: Fitted, level: float = 0.9) -> Figure:
     interval = posterior.interval_label(level)
     labels = canvas.factor_labels(posterior)[posterior.summary.gated.to_numpy()]
     if len(labels) < 2:
-        caption = (
-            f"Fewer than two factors have a gate, so there is no correlation and no {interval} interval."
-        )
+        caption = f"Fewer than two factors have a gate, so there is none to show. Intervals: {interval}."
         return canvas.page(title, caption, (0, 0), panels=0)[0]
 
     table, size = correlation_table(posterior, level), len(labels) - 1
@@ -94,8 +91,8 @@ def correlation(fit: Fitted, level: float = 0.9) -> Figure:
     cell, margin = float(np.clip(6.0 / size, 0.15, 0.7)), canvas.room(labels)
     figure, (axes,) = canvas.page(
         title,
-        f"Between gates, at typical burden. Uncertain pairs are marked: with a cross where the {interval} interval "
-        "holds zero, with a dot where it does not but the evidence is weak for so many pairs.",
+        "Between gates, at typical burden. Uncertain pairs have a cross where the interval holds zero, and "
+        f"a dot where it does not but the evidence is weak for so many pairs. Intervals: {interval}.",
         (cell * size, cell * size),
         (margin, margin, 1.0, 0.1),
     )

@@ -12,7 +12,7 @@ from bayes_cozinb.diagnostics.chains import gather
 from bayes_cozinb.diagnostics.convergence import scalar_checks
 from bayes_cozinb.errors import InputError
 from bayes_cozinb.posterior.intervals import tails
-from bayes_cozinb.posterior.result import INTERVALS, Posterior
+from bayes_cozinb.posterior.result import Posterior
 from bayes_cozinb.reporting.plot import canvas
 from bayes_cozinb.reporting.plot.canvas import BLUE, GREEN, GREY, ORANGE, PALE, PINK, RED, SKY, Fitted, Names
 
@@ -73,7 +73,7 @@ def svi_trace(fit: Fitted, level: float = 0.9) -> Figure:
         "Variational trace",
         "Leave-one-out gain over gene frequencies, on the fitted tumors; it is not an ELBO. "
         + ("The chains started where it ends. " if posterior.sampled else f"It {state}. ")
-        + f"The fit reports {posterior.interval_label(level)} intervals.",
+        + f"The fit's intervals: {posterior.interval_label(level)}.",
         (5.5, 2.6),
     )
     axes.axhline(0, color=GREY, linewidth=0.5)
@@ -90,9 +90,9 @@ def _color(chain: int) -> str:
 def _worst_mixing(
     posterior: Posterior, factors: Names, level: float, title: str, caption: str
 ) -> tuple[Figure, list[tuple[Axes, np.ndarray]]]:
-    """Titled panels with their draws: the log density, then the two highest R-hats of each kind of quantity."""
+    """Titled panels with their draws: the log density, then the two highest R-hats of each kind."""
     if not posterior.sampled:
-        raise InputError(f"A {INTERVALS['svi']} fit has no chains; refine it first, or plot its svi_trace.")
+        raise InputError("A variational fit has no chains; refine it first, or plot its svi_trace.")
     tails(level)
     checks = scalar_checks(posterior)
     density = checks[checks.quantity == "lp"]
@@ -102,10 +102,10 @@ def _worst_mixing(
     worst = checks.groupby("quantity").head(2).head(11).sort_index()
     figure, panels = canvas.page(
         title,
-        f"The draws behind the {posterior.interval_label(level)} intervals: the log density, and the quantities "
-        f"of each kind with the highest R-hat. {caption}",
+        f"The log density, and the quantities of each kind with the highest R-hat. {caption} "
+        f"Intervals: {posterior.interval_label(level)}.",
         (2.3, 1.2),
-        (0.8, 0.35, 0.25, 0.45),
+        (0.9, 0.35, 0.25, 0.45),
         1 + len(worst),
         3,
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from bayes_cozinb.biology.factors import tumor_table
 from bayes_cozinb.errors import InputError
@@ -25,9 +25,8 @@ def burden(fit: Fitted, level: float = 0.9) -> Figure:
     some = table.iloc[:: -(-len(table) // MOST_INTERVALS)]
     figure, (axes,) = canvas.page(
         "Each tumor's p against its burden",
-        f"Means of {len(table):,} tumors, and {posterior.interval_label(level)} intervals for {len(some):,} of them."
-        + " Genes were left out, so both describe the other genes only."
-        * bool(posterior.cohort.genes_left_out),
+        "Genes were left out, so both describe the other genes only. " * bool(posterior.cohort.genes_left_out)
+        + f"Means of {len(table):,} tumors. Intervals, for {len(some):,}: {posterior.interval_label(level)}.",
         (5.5, 3.4),
     )
     axes.vlines(some.burden, some.lower, some.upper, color=SKY, linewidth=0.6, alpha=0.6)
@@ -43,29 +42,29 @@ def burden(fit: Fitted, level: float = 0.9) -> Figure:
 def activity(fit: Fitted, by: str, level: float = 0.9) -> Figure:
     """The factors' mean activity in each group of the clinical column ``by``."""
     posterior, summary = fit.posterior, fit.posterior.summary
-    groups, gated = _groups(posterior.cohort.clinical, by), summary.gated.to_numpy()
+    groups, focal = _groups(posterior.cohort.clinical, by), summary.kind.to_numpy() == "focal"
     theta = summary.theta_mean.to_numpy()
-    values = np.where(gated, summary.b_mean, theta / (theta.sum(1, keepdims=True) + 1e-30))
+    values = np.where(focal, theta, theta / (theta.sum(1, keepdims=True) + 1e-30))
     grouped = pd.DataFrame(values).groupby(groups, observed=True)
     means, labels = grouped.mean().to_numpy(), canvas.factor_labels(posterior)
     rows = [f"{canvas.plain(name)} ({size:,})" for name, size in grouped.size().items()]
-    width = max(0.19 * len(gated), min(0.5 * len(gated), 4.0))
+    width = max(0.19 * len(focal), min(0.5 * len(focal), 4.0))
     figure, (axes,) = canvas.page(
         f"Factors by {canvas.plain(by, 40)}",
-        "Green: a factor's share of a tumor's mutations. " * bool((~gated).any())
-        + "Blue: the share of tumors in which its gate is open. " * bool(gated.any())
-        + f"Group means, with sizes in brackets; the activity table has each tumor's {posterior.interval_label(level)} interval.",
+        "Group means, with sizes in brackets. Green: a broad factor's share of a tumor's mutations. "
+        + "Blue: a focal factor's mutations in a tumor. " * bool(focal.any())
+        + f"Each tumor's intervals are in the activity table: {posterior.interval_label(level)}.",
         (width, max(0.19 * len(rows), 1.5)),
         (canvas.room(rows), canvas.room(labels), 1.5, 0.15),
     )
-    scales = [(part, colors) for part, colors in ((~gated, "Greens"), (gated, "Blues")) if part.any()]
-    for place, (part, colors) in enumerate(scales):
+    scales = [(~focal, "Greens", "{x:.0%}"), (focal, "Blues", "{x:g}")]
+    for place, (part, colors, numbers) in enumerate(scales[: 1 + focal.any()]):
         norm = PowerNorm(0.7, 0, max(means[:, part].max(), 0.01))
         shown = np.where(part, means, np.nan)
         image = axes.imshow(shown, cmap=colors, norm=norm, aspect="auto", interpolation="nearest")
         height = min(1.0, 10 / len(rows))
         bar = axes.inset_axes((1 + (0.15 + 0.65 * place) / width, 1 - height, 0.12 / width, height))
-        figure.colorbar(image, bar, ticks=MaxNLocator(4), format=PercentFormatter(1, 0))
+        figure.colorbar(image, bar, ticks=MaxNLocator(4), format=numbers)
         bar.tick_params(labelsize=FONT)
     canvas.name_ticks(axes.xaxis, list(labels), rotation=90)
     canvas.name_ticks(axes.yaxis, rows)
