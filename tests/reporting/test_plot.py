@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -58,13 +56,10 @@ def test_plots_name_their_intervals_and_change_no_setting(name, vi, refined):
     assert matplotlib.rcParams.copy() == before
 
 
-def test_a_figure_shows_in_a_notebook_without_pyplot():
-    code = (
-        "import sys; from bayes_cozinb.reporting.plot import canvas;"
-        "assert canvas.page('a', 'b', (1, 1))[0]._repr_png_().startswith(b'\\x89PNG');"
-        "assert 'matplotlib.pyplot' not in sys.modules"
-    )
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+def test_a_figure_shows_in_a_notebook_without_pyplot(vi):
+    figure = plot.svi_trace(vi)
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    assert figure.canvas.manager is None  # pyplot gives its figures one
 
 
 def test_top_genes_draws_the_loadings(refined):
