@@ -16,14 +16,16 @@ _HOMES = {
     "generative.process": ("model",),
     "generative.simulation": ("simulate",),
     "pipeline": ("run",),
-    "questions": ("associate", "enrich", "pairs", "report"),
+    "questions": ("associate", "check", "enrich", "pairs", "report"),
     "validation": ("validate",),
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names}
-__all__ = sorted(_MODULES)
+__all__ = sorted([*_MODULES, "plot"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module(f"{__name__}.reporting.plot")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -66,9 +66,9 @@ def run(
 ) -> None:
     """Read, fit, check and report."""
     require_folder(output)
-    options = {"gene_sets": gene_sets, "strata": strata, "refine": refine, "stability": stability}
-    options |= {"reading": reading.given(), "table_format": table_format, "announce": _say}
-    print(cz.run(inputs, output, **options, **model.given(), **inference.given()))
+    steps = {"gene_sets": gene_sets, "strata": strata, "refine": refine, "stability": stability}
+    options = {"reading": reading.given(), "table_format": table_format, "announce": _say}
+    print(cz.run(inputs, output, **steps, **options, **model.given(), **inference.given()))
 
 
 @app.command()

@@ -19,6 +19,7 @@ from bayes_cozinb.biology.pairs import gene_pairs, pairs_by_stratum
 from bayes_cozinb.data.reading import read
 from bayes_cozinb.diagnostics.comparison import Comparison, compare
 from bayes_cozinb.diagnostics.convergence import diagnose
+from bayes_cozinb.diagnostics.predictive import PredictiveChecks, predictive_checks
 from bayes_cozinb.errors import InputError
 from bayes_cozinb.fitted import Fit
 from bayes_cozinb.generative.settings import require_one_of
@@ -52,7 +53,7 @@ def pairs(
             raise InputError("pairs takes a fit, a cohort, or a fit and then a cohort.")
         fit, cohort = None, cohort if fit is None else fit
     cohort = fit.cohort if cohort is None else read(cohort)
-    rates = fit and (lambda names: from_fit.expected_counts(fit.posterior, cohort, names))
+    rates = fit and (lambda names: from_fit.rate_draws(fit.posterior, cohort, names))
     return gene_pairs(cohort, strata=strata, genes=genes, fdr=fdr, level=level, fitted_rates=rates)
 
 
@@ -73,6 +74,13 @@ def associate(
     effect on the gates. ``technical`` points out a factor that follows a column such as a batch.
     """
     return associations(fit.posterior, columns, strata, fdr, level)
+
+
+def check(
+    fit: Fit, kind: str = "posterior", *, replicates: int = 100, seed: int = 0, level: float = 0.9
+) -> PredictiveChecks:
+    """Does the model produce cohorts like the fitted one? Replicates are ``"posterior"`` or ``"prior"``."""
+    return predictive_checks(fit.posterior, kind, replicates, seed, level)
 
 
 def report(
@@ -122,7 +130,7 @@ def gather(
     if gene_sets is not None:
         kept["enrichment"] = enrich(fit, gene_sets)
     if strata is not None or "pairs" not in kept:
-        _keep_pairs(fit, choose_strata(fit.cohort, strata))
+        _keep_pairs(fit, strata)
     if posterior.structure.settings.preset != "paper" if stability is None else stability:
         fit.stability(progress)
     refitted, comparison = "stability" in kept, None
@@ -132,20 +140,33 @@ def gather(
     return Findings(
         posterior,
         factors=fit.factors(LEVEL, refitted),
-        associations=associate(fit, strata=kept["pairs"].attrs["strata"]),
+        associations=associate(fit, strata=kept["pairs"].attrs["given_strata"]),
         pairs=kept["pairs"],
         pairs_by_group=kept["pairs_by_group"],
         enrichment=kept.get("enrichment"),
         diagnosis=diagnose(posterior) if posterior.sampled or refitted else None,
         comparison=comparison,
+        checks=_kept_checks(fit),
     )
 
 
-def _keep_pairs(fit: Fit, strata: list[str]) -> None:
+def _kept_checks(fit: Fit) -> PredictiveChecks:
+    kept = fit.posterior.tables
+    if "checks" not in kept:
+        found = check(fit, seed=fit.posterior.info["seed"], level=LEVEL)
+        found.table.attrs = {"kind": found.kind, "replicates": found.replicates, "interval": found.interval}
+        kept.update(checks=found.table, check_details=found.details)
+    return PredictiveChecks(**kept["checks"].attrs, table=kept["checks"], details=kept["check_details"])
+
+
+def _keep_pairs(fit: Fit, strata: Columns) -> None:
     """A cohort that cannot be tested still gets its report, which gives the reason."""
+    columns = choose_strata(fit.cohort, strata)
+    given = None if strata is None else columns
     try:
-        together, apart = pairs(fit, strata=strata), pairs_by_stratum(fit.cohort, strata)
+        together, apart = pairs(fit, strata=given), pairs_by_stratum(fit.cohort, columns)
     except InputError as error:
         together, apart = pd.DataFrame(), pd.DataFrame()
-        together.attrs = {"strata": strata, "refused": str(error)}
+        together.attrs = {"strata": columns, "refused": str(error)}
+    together.attrs["given_strata"] = given
     fit.posterior.tables.update(pairs=together, pairs_by_group=apart)

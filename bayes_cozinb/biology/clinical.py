@@ -11,6 +11,7 @@ import xarray as xr
 from scipy import special, stats
 
 from bayes_cozinb.biology.contrasts import centre, slope
+from bayes_cozinb.biology.from_fit import factor_scores, is_occasional
 from bayes_cozinb.biology.pair_design import choose_strata
 from bayes_cozinb.data.cohort import Cohort
 from bayes_cozinb.errors import InputError
@@ -20,8 +21,10 @@ from bayes_cozinb.posterior.result import Posterior
 
 SMALLEST_GROUP = 5  # tumors, on each side of a comparison
 FEWEST_STRATA = 3  # on each side, to compare whole strata
+BURDEN_BINS = 10
 NOTABLE = 0.3  # a difference, in the factor's sds over tumors, that is worth a warning
-ACTIVE, SHARE, LOG_ODDS = "chance of being active", "share of mutations", "log odds of the gate"
+SUSPICIOUS = 0.01  # an unadjusted p-value that earns a warning, as few strata give a test little power
+CARRIERS, SHARE, LOG_ODDS = "tumors with the factor", "share of mutations", "log odds of the gate"
 TRACKS, CONFOUNDED = "tracks", "confounded"
 
 # Matched against a column's name as lower-case words.
@@ -59,37 +62,31 @@ def associations(
     cohort, scores = posterior.cohort, factor_scores(posterior)
     strata, gated = choose_strata(cohort, strata), posterior.summary.gated.to_series()
     fitted = posterior.structure.settings.covariates if gated.any() else ()
-    parts = []
+    p = posterior.draws.p.mean(["chain", "draw"]).to_series()
+    burden, parts = (p.rank() - 1) * BURDEN_BINS // len(p), []
     for name, values in _choose_columns(cohort, columns, fitted).items():
         # A covariate helped to open the gates, so testing them against it would count it twice.
         tested = scores.loc[:, ~gated] if name in fitted else scores
         within = cohort.clinical[[] if name in strata else strata]
-        parts += [part.assign(column=name) for part in _compare(tested, values, within, level)]
+        parts += [part.assign(column=name) for part in _compare(tested, values, within, burden, level)]
         if name in fitted:
             parts += [part.assign(column=name) for part in _fitted_effects(posterior, scores, name, level)]
     table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
     table = table.reindex(columns=[*_COLUMNS, "size"])
-    table["measure"] = table["measure"].astype(object).fillna(table.factor.map(_measures(gated)))
+    measure = table.factor.map(is_occasional(posterior).map({True: CARRIERS, False: SHARE}))
+    table["measure"] = np.where(table["measure"].isna(), measure, table["measure"])
     tested = table.p_value.notna()
-    table.loc[tested, "q_value"] = stats.false_discovery_control(table.p_value[tested])
+    # The rate holds in each column too, or the many calls of a cancer type would lower the bar for the rest.
+    adjust, p_value = stats.false_discovery_control, table.p_value[tested].astype(float)
+    table["q_value"] = np.maximum(p_value.groupby(table.column[tested]).transform(adjust), adjust(p_value))
     table["called"] = table.q_value <= fdr
     suspect = table.column.map(is_technical).astype(bool) & (table["size"] >= NOTABLE)
-    table["technical"] = np.select([suspect & table.called, suspect & ~tested], [TRACKS, CONFOUNDED], "")
+    tied = table.compared.astype(str).str.startswith(("between", "confounded"))
+    doubtful = tied & (table.called | ~(table.p_value > SUSPICIOUS))
+    table["technical"] = np.select([suspect & doubtful, suspect & table.called], [CONFOUNDED, TRACKS], "")
     table = table[list(_COLUMNS)].astype(_COLUMNS).sort_values("p_value", kind="stable", ignore_index=True)
     table.attrs = {"strata": strata, "fdr": fdr}
     return table
-
-
-def factor_scores(posterior: Posterior) -> pd.DataFrame:
-    """Tumors by factors: the chance that a gated factor is active, and another's share of the mutations."""
-    summary = posterior.summary
-    theta = summary.theta_mean.astype(float)
-    share = theta / theta.sum("factor").clip(1e-30)
-    return summary.b_mean.astype(float).where(summary.gated, share).to_pandas()
-
-
-def _measures(gated: pd.Series) -> pd.Series:
-    return gated.map({True: ACTIVE, False: SHARE})
 
 
 def _choose_columns(
@@ -131,9 +128,12 @@ def _predictors(values: pd.Series) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _compare(
-    scores: pd.DataFrame, values: pd.Series, strata: pd.DataFrame, level: float
+    scores: pd.DataFrame, values: pd.Series, strata: pd.DataFrame, burden: pd.Series, level: float
 ) -> Iterator[pd.DataFrame]:
-    """Compare tumors within strata or, where the strata decide the column, whole strata with each other."""
+    """Compare tumors within strata or, where the strata decide the column, whole strata with each other.
+
+    Strata differ widely in burden, so they are compared on what is left within bins of it.
+    """
     if scores.empty or values.empty:
         return
     y, names = scores.loc[values.index].to_numpy(), " and ".join(map(str, strata.columns))
@@ -151,7 +151,8 @@ def _compare(
             found = slope(varying, centred, sizes[groups], level)._asdict()
             compared = f"within {names}" if names else "all tumors"
         elif min((means[large] > x.mean()).sum(), (means[large] < x.mean()).sum()) >= FEWEST_STRATA:
-            a, b = means[large], pd.DataFrame(y).groupby(groups).mean().to_numpy()[large]
+            left = centre(y, burden[values.index].to_numpy())
+            a, b = means[large], pd.DataFrame(left).groupby(groups).mean().to_numpy()[large]
             found = slope(a - a.mean(), b - b.mean(0), np.full(len(a), len(a)), level)._asdict()
             compared = f"between levels of {names}"
         else:

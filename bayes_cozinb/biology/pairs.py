@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -31,8 +32,8 @@ def gene_pairs(
     ``strata`` names clinical columns; tumors are compared only within them. By default they are the columns
     whose name says "cancer type", and ``()`` pools all tumors. ``genes`` is a list of names, or a number of
     most often mutated genes. Burden always counts all of the cohort's genes but the pair's own two.
-    ``fitted_rates`` maps gene names to a fit's expected counts, (tumors, genes), and adds how much of each
-    called association the fit accounts for. ``attrs`` records the strata and genes used.
+    ``fitted_rates`` maps gene names to a fit's expected counts, (tumors, genes), or to draws of them, and
+    adds how much of each called association the fit accounts for. ``attrs`` records the strata and genes.
     """
     if not (0 < fdr < 1 and 0 < level < 1):
         raise InputError(f"fdr and level must lie between 0 and 1, not {fdr} and {level}.")
@@ -48,7 +49,8 @@ def gene_pairs(
     table = pd.DataFrame(
         {"gene_a": names[a], "gene_b": names[b], **_raw_association(mutated, sequenced, a, b)}
     )
-    excess, found = _test(mutated, _fit_groups(cohort, columns, mutated, sequenced), level)
+    groups = pair_design.comparable_groups(cohort, columns)
+    excess, found = _test(mutated, _fit_groups(cohort, groups, mutated, sequenced), level)
     tested = ~np.isnan(found.p_value)
     q_value = np.ones(len(table))
     q_value[tested] = stats.false_discovery_control(found.p_value[tested])
@@ -68,8 +70,11 @@ def gene_pairs(
         table = table.assign(expected_by_fit=np.nan)
         if (called := table["called"].to_numpy()).any():
             involved, position = np.unique([a[called], b[called]], return_inverse=True)
-            rates = fitted_rates(list(names[involved]))
-            overlap = _fitted_overlap(rates, mutated[:, involved], sequenced[:, involved])
+            draws = fitted_rates(list(names[involved])).reshape(-1, len(mutated), len(involved))
+            hit, seen = mutated[:, involved], sequenced[:, involved]
+            overlap = np.zeros((len(involved),) * 2)
+            for rates, rows in product(draws, groups):
+                overlap += _fitted_overlap(rates[rows], hit[rows], seen[rows]) / len(draws)
             table.loc[called, "expected_by_fit"] = overlap[tuple(position.reshape(2, -1))]
         table["share_explained"] = (table["expected_by_fit"] - table["expected"]) / excess
     table = table.sort_values("p_value", kind="stable", ignore_index=True)
@@ -118,12 +123,14 @@ def _raw_association(
     }
 
 
-def _fit_groups(cohort: Cohort, columns: list[str], mutated: np.ndarray, sequenced: np.ndarray) -> Curves:
+def _fit_groups(
+    cohort: Cohort, groups: list[np.ndarray], mutated: np.ndarray, sequenced: np.ndarray
+) -> Curves:
     """Burden curves, learned separately in each group of comparable tumors."""
     every_gene, coverage = cohort.counts > 0, pair_design.panel_coverage(cohort)
     chance, leverage = np.zeros((3, *mutated.shape)), np.zeros(mutated.shape)
     correction = np.zeros((mutated.shape[1],) * 2)
-    for rows in pair_design.comparable_groups(cohort, columns):
+    for rows in groups:
         curves = fit_curves(mutated[rows], sequenced[rows], every_gene[rows], coverage[rows])
         chance[:, rows], leverage[rows] = curves.chance, curves.leverage
         correction += curves.correction
@@ -158,5 +165,8 @@ def _fitted_overlap(rates: np.ndarray, mutated: np.ndarray, sequenced: np.ndarra
     A gene whose rates are NaN has NaN overlaps.
     """
     chance = np.clip(-np.expm1(-np.nan_to_num(np.asarray(rates, float))), 1e-9, 1 - 1e-6) * sequenced
-    chance = np.where(np.isnan(rates), np.nan, tilt(chance, mutated.sum(axis=0))[0])
-    return chance.T @ chance
+    carriers, tilted = mutated.sum(axis=0), mutated.astype(float)
+    free = (carriers > 0) & (carriers < sequenced.sum(axis=0))
+    tilted[:, free] = tilt(chance[:, free], carriers[free])[0]
+    tilted[np.isnan(rates)] = np.nan
+    return tilted.T @ tilted

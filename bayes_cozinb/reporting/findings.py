@@ -11,6 +11,7 @@ import pandas as pd
 from bayes_cozinb.biology import factors as factor_tables
 from bayes_cozinb.diagnostics.comparison import Comparison
 from bayes_cozinb.diagnostics.convergence import Diagnosis
+from bayes_cozinb.diagnostics.predictive import PredictiveChecks
 from bayes_cozinb.posterior.result import Posterior
 from bayes_cozinb.reporting.tables import write_table
 
@@ -34,6 +35,7 @@ class Findings:
     enrichment: pd.DataFrame | None
     diagnosis: Diagnosis | None
     comparison: Comparison | None
+    checks: PredictiveChecks
 
     @cached_property
     def loadings(self) -> pd.DataFrame:
@@ -58,7 +60,7 @@ class Findings:
             "enrichment": self.enrichment,
             "convergence": self.diagnosis.quantities if self.diagnosis and self.posterior.sampled else None,
             "comparison": self.comparison.details if self.comparison else None,
-            "checks": None,
+            "checks": self.checks.details,
         }
         present = {name: table for name in TABLES if (table := tables[name]) is not None and len(table)}
         return [write_table(table, folder / f"{name}.{ending}") for name, table in present.items()]

@@ -11,7 +11,6 @@ from bayes_cozinb.reporting import trust
 from bayes_cozinb.reporting.findings import LEVEL, Findings
 
 MOST_FACTORS, MOST_PAIRS, WIDTH = 15, 8, 100
-HEADINGS = {trust.SOUND: "Can be trusted", trust.CAUTION: "Take care", trust.UNSOUND: "Cannot be trusted"}
 
 
 def summary(findings: Findings) -> str:
@@ -33,7 +32,7 @@ def summary(findings: Findings) -> str:
     ]
     if len(findings.pairs) and findings.pairs.called.any():
         parts.append(called_pairs(findings.pairs, MOST_PAIRS))
-    for standing, heading in HEADINGS.items():
+    for standing, heading in trust.HEADINGS.items():
         lines = [
             f"{s.headline} {s.detail} {trust.listed(s.factors, 12)}"
             for s in statements

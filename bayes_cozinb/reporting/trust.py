@@ -9,11 +9,18 @@ import pandas as pd
 
 from bayes_cozinb.biology.clinical import TRACKS
 from bayes_cozinb.diagnostics.chains import CONVERGED, FAILED, ROUGH
-from bayes_cozinb.diagnostics.comparison import AGREES, NO_VERDICT
-from bayes_cozinb.diagnostics.stability import REPRODUCIBLE
+from bayes_cozinb.diagnostics.comparison import AGREES, NARROW, NO_VERDICT, SHIFTED, WIDE
+from bayes_cozinb.diagnostics.predictive import FITS, MISFIT, SMALL
+from bayes_cozinb.diagnostics.stability import DEPENDS_ON_START, DEPENDS_ON_TUMORS, REPRODUCIBLE
 from bayes_cozinb.reporting.findings import Findings
 
 SOUND, CAUTION, UNSOUND = "sound", "caution", "unsound"
+HEADINGS = {SOUND: "Can be trusted", CAUTION: "Take care", UNSOUND: "Cannot be trusted"}
+STANDINGS = {  # of the diagnostics' verdicts
+    **dict.fromkeys((REPRODUCIBLE, CONVERGED, AGREES, FITS), SOUND),
+    **dict.fromkeys((ROUGH, SHIFTED, NARROW, WIDE, SMALL), CAUTION),
+    **dict.fromkeys((DEPENDS_ON_START, DEPENDS_ON_TUMORS, FAILED, MISFIT), UNSOUND),
+}
 
 
 class Statement(NamedTuple):
@@ -25,12 +32,12 @@ class Statement(NamedTuple):
 
 
 def statements(findings: Findings) -> list[Statement]:
-    judges = (_fit, _factors, _intervals, _technical, _pairs, _correlations, _comparison)
+    judges = (_fit, _factors, _intervals, _technical, _pairs, _correlations, _checks, _comparison)
     return [statement for judge in judges for statement in judge(findings)]
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(names: Iterable[object], most: int = 6) -> str:
@@ -50,6 +57,10 @@ def unsettled(findings: Findings) -> pd.Series:
     if findings.diagnosis is None or not findings.posterior.sampled:
         return pd.Series(False, findings.factors.index)
     return findings.diagnosis.factors.verdict.reindex(findings.factors.index) == FAILED
+
+
+def why_no_pairs(pairs: pd.DataFrame) -> str:
+    return pairs.attrs.get("refused", "Too few genes are mutated often enough.")
 
 
 def _fit(findings: Findings) -> Iterator[Statement]:
@@ -97,7 +108,9 @@ def _intervals(findings: Findings) -> Iterator[Statement]:
             SOUND, "convergence", headline, "Their intervals are usable.", (*settled.index[settled],)
         )
     doubtful = failed & (repeating(findings) | ("stability" not in findings.factors))
-    detail = "Sample for longer before you quote an interval of these:" if doubtful.any() else ""
+    detail = "Intervals are rough; sample for longer before you quote one" + (
+        " of these:" if doubtful.any() else "."
+    )
     headline = "The sampler has not converged as a whole."
     yield Statement(CAUTION, "convergence", headline, detail, (*doubtful.index[doubtful],))
 
@@ -107,7 +120,7 @@ def _technical(findings: Findings) -> Iterator[Statement]:
     for (column, kind), rows in table[table.technical != ""].groupby(["column", "technical"]):
         names, strata = tuple(rows.factor.unique()), listed(table.attrs["strata"])
         detail = "A technical column, so the cause may be how tumors were sequenced or called."
-        if not rows.compared.str.match("within|all").all() and strata:
+        if kind != TRACKS:
             detail += f" It is tied to {strata}, so these data cannot tell an artefact from biology."
         verb = "Tracking" if kind == TRACKS else "Possibly tracking"
         yield Statement(
@@ -118,17 +131,22 @@ def _technical(findings: Findings) -> Iterator[Statement]:
 def _pairs(findings: Findings) -> Iterator[Statement]:
     table = findings.pairs
     if table.empty:
-        reason = table.attrs.get("refused", "Too few genes are mutated often enough.")
-        yield Statement(CAUTION, "pairs", "Gene pairs were not tested.", reason)
+        yield Statement(CAUTION, "pairs", "Gene pairs were not tested.", why_no_pairs(table))
         return
     calls, strata = table.direction[table.called], table.attrs["strata"]
     exclusive = int((calls == "exclusive").sum())
-    headline = f"Gene pairs: {exclusive} exclusive and {len(calls) - exclusive} co-occurring."
+    found = (
+        f"{exclusive} exclusive and {len(calls) - exclusive} co-occurring" if len(calls) else "none is called"
+    )
     detail = (
         f"Of {len(table):,} tested, at a false discovery rate of {table.attrs['fdr']:.0%}, "
         f"allowing for {listed(['burden', *strata])}. The test does not rest on the factors."
     )
-    yield Statement(SOUND, "pairs", headline, detail)
+    if len(findings.pairs_by_group):
+        detail += f" Called within single groups: {findings.pairs_by_group.called.sum():,}."
+    if not len(calls):
+        detail += " A small cohort can hide real pairs."
+    yield Statement(SOUND, "pairs", f"Gene pairs: {found}.", detail)
     if len(calls) and not strata:
         detail = "If the cohort mixes cancer types, the called pairs may only reflect the mix."
         yield Statement(CAUTION, "pairs", "Pairs are not adjusted for cancer type.", detail)
@@ -140,7 +158,7 @@ def _correlations(findings: Findings) -> Iterator[Statement]:
     if called.empty:
         return
     firm = int((called.factor_a.map(good) & called.factor_b.map(good)).sum())
-    detail = f"{firm} join two reproducible factors with usable intervals; set any others aside."
+    detail = f"Between reproducible factors with usable intervals: {firm or 'none'}."
     if not findings.posterior.sampled:
         detail = "Their intervals are variational, so some of these may be chance."
     if set(findings.pairs.attrs["strata"]) - set(findings.posterior.structure.settings.covariates):
@@ -151,10 +169,20 @@ def _correlations(findings: Findings) -> Iterator[Statement]:
     )
 
 
+def _checks(findings: Findings) -> Iterator[Statement]:
+    verdicts = findings.checks.table.verdict
+    if findings.checks.passed:
+        detail = "Cohorts simulated from the fit differ little from this one."
+        yield Statement(SOUND, "checks", "The model describes the data.", detail)
+    else:
+        detail = f"Cohorts simulated from it differ in {listed(verdicts.index[verdicts == MISFIT])}."
+        yield Statement(CAUTION, "checks", "The model misses some features.", detail)
+
+
 def _comparison(findings: Findings) -> Iterator[Statement]:
     if findings.comparison is None:
         return
     verdicts = findings.comparison.quantities.verdict
     if len(off := verdicts[~verdicts.isin([AGREES, NO_VERDICT])]):
-        detail = f"For {listed(off.index)}. The results here are the sampler's, and are not affected."
+        detail = f"It differs from the sampler in {listed(off.index)}. The results here are the sampler's."
         yield Statement(CAUTION, "comparison", "The variational fit alone would mislead.", detail)
