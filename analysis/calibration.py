@@ -22,7 +22,7 @@ from scipy import special, stats
 import bayes_cozinb as cz
 from bayes_cozinb.generative.process import Sites
 from bayes_cozinb.generative.settings import Settings, choose
-from bayes_cozinb.generative.structure import Cells, Design, Structure, gene_priors
+from bayes_cozinb.generative.structure import Cells, Design, Structure
 from bayes_cozinb.inference.gibbs import Chain, Moves, Target, upper_shapes
 from bayes_cozinb.inference.guide import site_shapes
 
@@ -34,8 +34,9 @@ LEVEL = 0.05  # for all statistics and ranks together
 
 def small_structure(settings: Settings, n_broad: int, burden: float) -> Structure:
     background = np.geomspace(8, 1, GENES) / np.geomspace(8, 1, GENES).sum()
-    focal = np.arange(1, GENES, 2)
-    priors = gene_priors(background, n_broad, focal, np.ones(len(focal)))
+    shape, focal = 0.6 * np.sqrt(GENES * background), np.arange(1, GENES, 2, dtype=np.int32)
+    broad = np.float32([background, shape, shape / background])
+    priors = *broad, focal, np.full(len(focal), 10 / len(focal), np.float32)
     return Structure(settings, n_broad, settings.factors - n_broad, *priors, np.float32(np.log(burden)))
 
 

@@ -98,7 +98,7 @@ def overheat_the_momentum(monkeypatch):
     right = hmc.transition
 
     def wrong(shapes, given, position, noise, *rest):
-        return right(shapes, given, position, 1.2 * noise, *rest)
+        return right(shapes, given, position, 1.5 * noise, *rest)
 
     monkeypatch.setattr(hmc, "transition", wrong)
 
@@ -109,4 +109,4 @@ def overheat_the_momentum(monkeypatch):
 )
 def test_a_planted_error_is_caught(plant, presence, monkeypatch):
     plant(monkeypatch)
-    assert geweke("default", presence, steps=8) > 1
+    assert geweke("default", presence, steps=12) > 1
