@@ -34,7 +34,7 @@ def summary(findings: Findings) -> str:
         parts.append(called_pairs(findings.pairs, MOST_PAIRS))
     for standing, heading in trust.HEADINGS.items():
         lines = [
-            f"{s.headline} {s.detail} {trust.listed(s.factors, 12)}"
+            f"{s.headline} {s.detail} " + f"({trust.listed(s.factors, 12)})" * bool(s.factors)
             for s in statements
             if s.standing == standing
         ]

@@ -82,7 +82,7 @@ def _factors(findings: Findings) -> Iterator[Statement]:
         return
     total = counted(len(factors), "factor")
     if good.any():
-        detail = "Found again from other starts, and in each half of the tumors."
+        detail = "Found again from other starts, and in halves of the tumors."
         yield Statement(
             SOUND, "factors", f"Reproducible: {good.sum()} of {total}.", detail, (*good.index[good],)
         )
@@ -108,9 +108,7 @@ def _intervals(findings: Findings) -> Iterator[Statement]:
             SOUND, "convergence", headline, "Their intervals are usable.", (*settled.index[settled],)
         )
     doubtful = failed & (repeating(findings) | ("stability" not in findings.factors))
-    detail = "Intervals are rough; sample for longer before you quote one" + (
-        " of these:" if doubtful.any() else "."
-    )
+    detail = "Sample for longer before you quote the intervals that it has not settled."
     headline = "The sampler has not converged as a whole."
     yield Statement(CAUTION, "convergence", headline, detail, (*doubtful.index[doubtful],))
 
