@@ -51,8 +51,8 @@ def fit(
         gates: False leaves every factor on in every tumor, which is Poisson factor analysis.
         seed: The same seed gives the same result.
         max_steps: For SVI, stop after about this many minibatches, converged or not.
-        chains, draws, warmup, thin: For MCMC: 4 chains of 1,000 draws unless given. ``thin`` is the iterations
-            for each draw, and is larger on small cohorts.
+        chains, draws, warmup, thin: For MCMC: 4 chains of 1,000 draws unless given. ``thin``, the
+            iterations for each draw, is by default larger on small cohorts.
         init: For MCMC, start from this fit, and keep its model.
         progress: Show a progress bar in terminals and notebooks.
     """
@@ -81,7 +81,7 @@ def load(path: str | os.PathLike[str]) -> Fit:
 
 
 def score(fit: Fit, other: Any, seed: int = 0) -> scoring.Score:
-    """The fit's gain over gene frequencies on held-out mutations of ``other``, in bits. ``seed`` deals the folds."""
+    """Gain over gene frequencies on held-out mutations of ``other``, in bits. ``seed`` deals the folds."""
     cohort = fit.adopt(other)[0]
     cohort = replace(
         cohort, clinical=cohort.clinical.reindex(columns=list(fit.posterior.structure.settings.covariates))

@@ -31,7 +31,8 @@ class Fit:
         kinds = self.posterior.summary.kind.to_series()
         head = (
             f"<Fit of {len(self.cohort.tumors):,} tumors x {len(self.cohort.genes):,} genes: "
-            f"{(kinds == 'broad').sum()} broad and {(kinds == 'focal').sum()} focal factors; intervals are {INTERVALS[self.method]}>"
+            f"{(kinds == 'broad').sum()} broad and {(kinds == 'focal').sum()} focal factors; "
+            f"intervals are {INTERVALS[self.method]}>"
         )
         return "\n".join([head, *self.notes])
 
@@ -69,7 +70,7 @@ class Fit:
         return stability(self.posterior, progress).copy()
 
     def loadings(self, top: int | None = 20, level: float = 0.9) -> pd.DataFrame:
-        """Each factor's ``top`` genes, or all with None. Broad factors' genes are ranked by excess over the background."""
+        """Each factor's ``top`` genes, or all. A broad factor's rank by excess over the background."""
         return tables.loading_table(self.posterior, top, level)
 
     def correlation(self, level: float = 0.9) -> pd.DataFrame:
@@ -81,7 +82,7 @@ class Fit:
         return tables.tumor_table(self.posterior, level)
 
     def activity(self, level: float = 0.9) -> pd.DataFrame:
-        """Each fitted tumor's expected mutations from each factor, and the chance that the factor is ``active``."""
+        """Each fitted tumor's expected mutations from each factor; ``active`` is its gate's chance."""
         return tables.fitted_activity(self.posterior, level)
 
     def transform(self, other: Any, level: float = 0.9) -> pd.DataFrame:
@@ -138,5 +139,5 @@ class Fit:
         return export.for_arviz(export.to_datatree(self.posterior, posterior_predictive).copy(deep=True))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write one netCDF file, which `load` and ArviZ both open. It includes the counts and the clinical table."""
+        """Write one netCDF file for `load` or ArviZ. It includes the counts and the clinical table."""
         return storage.save(self.posterior, path)

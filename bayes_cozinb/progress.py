@@ -10,6 +10,7 @@ from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+from threadpoolctl import threadpool_limits
 
 
 @contextmanager
@@ -23,14 +24,19 @@ def progress_bar(label: str, show: bool) -> Iterator[Callable[[float], None]]:
         yield lambda done: bar.update(task, completed=done)
 
 
-def cores() -> int:
-    """Threads to use. Each holds a chain or a fit in memory, hence the cap."""
-    return min(os.cpu_count() or 1, 8)
+@contextmanager
+def thread_pool() -> Iterator[ThreadPoolExecutor]:
+    """A thread for each core, up to eight, since each holds a chain or a fit in memory.
+
+    BLAS is held to one thread meanwhile: its idle workers spin, and would take half of the machine.
+    """
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        yield pool
 
 
 def in_parallel(job: Callable[[Any], Any], items: Sequence[Any], label: str, show: bool) -> list[Any]:
     results = []
-    with progress_bar(label, show) as advance, ThreadPoolExecutor(cores()) as pool:
+    with progress_bar(label, show) as advance, thread_pool() as pool:
         for result in pool.map(job, items):
             results.append(result)
             advance(len(results) / len(items))

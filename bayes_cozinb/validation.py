@@ -32,7 +32,8 @@ class Validation(Displayed):
 
     def parts(self) -> list[str | pd.DataFrame]:
         cohort = self.vi.cohort
-        head = f"VI against MCMC on {len(cohort.tumors):,} tumors and {len(cohort.genes):,} genes. The reference is {self.diagnosis.verdict}."
+        head = f"VI against MCMC on {len(cohort.tumors):,} tumors and {len(cohort.genes):,} genes."
+        head += f" The reference is {self.diagnosis.verdict}."
         advice = "\n".join(f"- {line}" for line in self.diagnosis.advice)
         return [
             head,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -24,7 +26,8 @@ def factor_table(posterior: Posterior, level: float) -> pd.DataFrame:
     for name in ("prevalence", "expected_count", "r", "pi"):
         found[name] = from_draws(posterior.matched_draws(name), level)
         table[[name, f"{name}_lower", f"{name}_upper"]] = found[name][["mean", "lower", "upper"]]
-    for name, scale in (("r", np.log), ("pi", special.logit)):
+    scales: dict[str, Any] = {"r": np.log, "pi": special.logit}
+    for name, scale in scales.items():
         after, before = (
             from_draws(scale(a.astype(float).clip(1e-30, None if name == "r" else 1 - 1e-7)), level).sd
             for a in (posterior.matched_draws(name), prior[name])

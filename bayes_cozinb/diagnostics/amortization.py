@@ -15,7 +15,7 @@ OPTIMIZED_STEPS = 200
 
 
 def amortization_gap(posterior: Posterior) -> pd.DataFrame:
-    """For no, the usual and very many local steps: distance from the optimum, and gain on the fit's tumors."""
+    """For no, the usual and very many local steps: distance from the optimum, and in-sample gain."""
     cohort, predictor = posterior.cohort, posterior.predictor
     best, rows = predictor.project(cohort, OPTIMIZED_STEPS), {}
     best_mean = best.active * best.mean

@@ -25,7 +25,7 @@ NAMES = {"phi": "loadings", "theta": "activity", "factor_correlation": "correlat
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Displayed):
-    """``details`` has a row for each scalar. Factors carry the reference's names; ``matches`` gives the fit's."""
+    """``details`` has a row a scalar, under the reference's factor names; ``matches`` gives the fit's."""
 
     details: pd.DataFrame
     matches: pd.DataFrame
@@ -57,7 +57,7 @@ class Comparison(Displayed):
 
 
 def summarize(details: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """Medians, and a verdict: the scalars' commonest, unless enough of them agree or too few can be judged."""
+    """Medians, and the scalars' commonest fault, unless enough agree or too few can be judged."""
 
     def verdict(verdicts: pd.Series) -> str:
         judged = verdicts[verdicts != NO_VERDICT]
@@ -175,24 +175,20 @@ def _require_comparable(fit: Posterior, reference: Posterior) -> None:
     same_labels = a.tumors.equals(b.tumors) and a.genes.equals(b.genes) and a.presence == b.presence
     if not (same_labels and (a.counts != b.counts).nnz == 0 and _equal(*panels)):
         raise InputError("The two fits are of different data, so they have different posteriors.")
-    if fit.predictor.terms != reference.predictor.terms or not _equal(_model(fit), _model(reference)):
-        raise InputError(
-            "The two fits are of different models. Give both the same settings, or pass one as the other's init."
-        )
+    if not _same_model(fit, reference):
+        raise InputError("The two fits are of different models. Use the same settings, or pass one as init.")
 
 
-def _model(posterior: Posterior) -> object:
-    """What must agree. How many focal factors were kept need not: the rest are listed as unmatched."""
-    structure = posterior.structure
-    return replace(
-        structure,
-        n_focal=0,
-        focal_genes=None,
-        focal_prior=None,
-        decoder=structure.decoder if posterior.summary.gated.any() else (),
-    )
+def _same_model(fit: Posterior, reference: Posterior) -> bool:
+    """They may have kept different numbers of focal factors, even none: the rest are listed as unmatched."""
+    structures = [fit.structure, reference.structure]
+    if min(structure.n_focal for structure in structures) == 0 < max(s.n_focal for s in structures):
+        structures = [replace(s, focal_genes=None, focal_prior=None, decoder=()) for s in structures]
+    same_terms = fit.predictor.terms == reference.predictor.terms
+    return same_terms and _equal(*(replace(structure, n_focal=0) for structure in structures))
 
 
 def _equal(first: object, second: object) -> bool:
+    shape_a: object
     (a, shape_a), (b, shape_b) = jax.tree.flatten(first), jax.tree.flatten(second)
-    return shape_a == shape_b and all(np.array_equal(x, y) for x, y in zip(a, b, strict=True))
+    return bool(shape_a == shape_b) and all(np.array_equal(x, y) for x, y in zip(a, b, strict=True))

@@ -21,7 +21,7 @@ _RANK = {FAILED: 0, ROUGH: 1, CONVERGED: 2}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis(Displayed):
-    """``quantities`` has a row for each scalar, ``groups`` for each kind of them, ``factors`` for each factor."""
+    """``quantities`` has a row for each scalar, ``groups`` for each kind, ``factors`` for each factor."""
 
     verdict: str
     advice: list[str]
@@ -96,9 +96,7 @@ def _sampled(posterior: Posterior) -> Diagnosis:
     if chains < 2:
         advice.append("One chain cannot show convergence. Run at least two, and four if you can.")
     if missing := list(factors.index[factors.chains_found < chains]):
-        advice.append(
-            f"The chains disagree on whether {_listed(missing)} exist. Do not report them; fewer `factors` may settle the rest."
-        )
+        advice.append(f"Not every chain has {_listed(missing)}. Do not report them, and try fewer `factors`.")
     if slow := list(factors.index[(factors.verdict == FAILED) & (factors.chains_found == chains)]):
         advice.append(
             f"Every chain has {_listed(slow)}, but their intervals are not settled. Raise `thin` or `draws`."
@@ -107,13 +105,11 @@ def _sampled(posterior: Posterior) -> Diagnosis:
         name for name in ("lp", "live_factors", "fitted_rate", "p") if groups.verdict[name] == FAILED
     ]:
         advice.append(
-            f"{_listed(unsettled)}: no relabelling affects these, so the chains truly differ. Raise `warmup` and `thin`."
+            f"The chains differ in {_listed(unsettled)}, whatever the labels. Raise `warmup` and `thin`."
         )
     if divergences:
         rank = min(rank, 0 if divergences > MOST_DIVERGENT * posterior.stats.lp.size else 1)
-        advice.append(
-            f"{divergences} draws followed a divergent trajectory, so some tails may be missed. Raise `warmup`."
-        )
+        advice.append(f"{divergences} draws diverged, so some tails may be missed. Raise `warmup`.")
     if bfmi.min() < LEAST_BFMI:
         rank = min(rank, 1)
         advice.append("BFMI is low: the energy changes slowly from draw to draw. Raise `thin`.")

@@ -17,7 +17,7 @@ from bayes_cozinb.posterior.result import Posterior
 from bayes_cozinb.progress import in_parallel
 
 RESTARTS, SPLITS = 3, 3
-REPEATS = 0.8  # the cosine at which a factor counts as found again
+REPEATS = 0.85  # the cosine at which a factor counts as found again
 REPRODUCIBLE, DEPENDS_ON_TUMORS, DEPENDS_ON_START = (
     "reproducible",
     "depends on the tumors",
@@ -28,33 +28,24 @@ REPRODUCIBLE, DEPENDS_ON_TUMORS, DEPENDS_ON_START = (
 def stability(posterior: Posterior, progress: bool = False) -> pd.DataFrame:
     """For each factor, median cosines over refits by SVI, and a verdict. The table is kept with the fit.
 
-    ``restart_cosine`` is between the factor and its match in a fit from another start. ``split_cosine`` is
-    between its matches in fits to two disjoint halves of the tumors, which share no noise.
+    ``restart_cosine`` is between the factor and its match in a fit from another start, ``split_cosine`` in a
+    fit to half of the tumors. Halves come in complementary pairs, so a factor that rests on a few tumors
+    is missing from every second one.
     """
     if "stability" not in posterior.tables:
-        fits, own = _refits(posterior, progress), posterior.profiles()
-        restarts = [_found(own, fit)[1] for fit in fits[:RESTARTS]]
-        splits = []
-        for first, second in zip(fits[RESTARTS::2], fits[RESTARTS + 1 :: 2], strict=True):
-            (a, to_first), (b, to_second) = _found(own, first), _found(own, second)
-            between = np.pad(similarity(first, second), (0, 1))[a, b]
-            splits.append(np.minimum(between, np.minimum(to_first, to_second)))
-        table = pd.DataFrame(
-            {"restart_cosine": np.median(restarts, 0), "split_cosine": np.median(splits, 0)},
-            posterior.factors,
-        )
-        failures = [table.restart_cosine < REPEATS, table.split_cosine < REPEATS]
-        posterior.tables["stability"] = table.assign(
-            stability=np.select(failures, [DEPENDS_ON_START, DEPENDS_ON_TUMORS], REPRODUCIBLE)
-        )
+        cosines = np.array([_cosines(posterior.profiles(), fit) for fit in _refits(posterior, progress)])
+        restarts, halves = np.median(cosines[:RESTARTS], 0), np.median(cosines[RESTARTS:], 0)
+        failures = [restarts < REPEATS, halves < REPEATS]
+        verdicts = np.select(failures, [DEPENDS_ON_START, DEPENDS_ON_TUMORS], REPRODUCIBLE)
+        table = {"restart_cosine": restarts, "split_cosine": halves, "stability": verdicts}
+        posterior.tables["stability"] = pd.DataFrame(table, posterior.factors)
     return posterior.tables["stability"]
 
 
-def _found(own: Profiles, other: Profiles) -> tuple[np.ndarray, np.ndarray]:
-    """Each factor's partner, or -1, and their cosine, or 0."""
+def _cosines(own: Profiles, other: Profiles) -> np.ndarray:
+    """Each factor's cosine with its partner, or 0 without one."""
     cosines = similarity(own, other)
-    partner = match(cosines, least=0.01)
-    return partner, np.pad(cosines, (0, 1))[np.arange(len(partner)), partner]
+    return np.pad(cosines, (0, 1))[np.arange(len(cosines)), match(cosines, least=0.01)]
 
 
 def _refits(posterior: Posterior, progress: bool) -> list[Profiles]:
@@ -73,7 +64,7 @@ def _refits(posterior: Posterior, progress: bool) -> list[Profiles]:
 
     def refit(i: int) -> Profiles:
         design = design_of(parts[i], posterior.predictor.terms)
-        solution = svi.solve(parts[i], structure, design, seeds[i], resample=i < RESTARTS)
+        solution = svi.solve(parts[i], structure, design, seeds[i], None, i < RESTARTS, svi.LOADINGS_STEPS)
         live = solution.counts.sum(1) >= LIVE_MUTATIONS / 2
         return Profiles(solution.phi[live], structure.background, int(live[: structure.n_broad].sum()))
 

@@ -84,7 +84,7 @@ def _log_probability(logits: Array, r: Array, log_s: Array, n: Array) -> Array:
 
 
 @_log_probability.defjvp
-def _log_probability_slope(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+def _log_probability_slope(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Any]:
     """The sampler spends most of its time here, and automatic differentiation takes four times as long."""
     logits, r, log_s, n = primals
     log_failure = -softplus(log_s)

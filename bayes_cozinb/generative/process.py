@@ -7,6 +7,7 @@ most of their mass where float32 rounds to 0 or 1.
 from __future__ import annotations
 
 import math
+import threading
 from typing import Any
 
 import jax.numpy as jnp
@@ -21,6 +22,9 @@ from bayes_cozinb.generative.structure import Cells, Design, Structure
 
 Sites = dict[str, Any]
 FOCAL_SITES = ("log_focal_mean", "beta", "logit_pi", "l", "covariate_effect", "gate_slope", "gate_curve")
+
+# NumPyro keeps one stack of handlers for all threads. Whatever traces the model on a thread holds this.
+TRACING = threading.RLock()
 
 
 def factor_priors(structure: Structure, n_covariates: int) -> Sites:
@@ -66,7 +70,7 @@ def tumor_priors(structure: Structure, sites: Sites) -> dict[str, dist.Distribut
 
 
 def centred(values: Any, factor_axis: int) -> Any:
-    """These effects shift the mix of the broad factors. Their mean is removed, since burden is ``p``'s to set."""
+    """Effects on the mix of broad factors, less their mean: burden is ``p``'s to set."""
     return values - values.mean(factor_axis, keepdims=True)
 
 
@@ -111,7 +115,7 @@ def upper_block(structure: Structure, covariates: Array, log_exposure: Any = 0.0
 
 
 def loadings(structure: Structure) -> Array:
-    """Sample ``phi``, (factors, genes), as normalized Gamma weights. With one rate for all, that is a Dirichlet."""
+    """Sample ``phi``, (factors, genes), as normalized Gamma weights: a Dirichlet, if they share a rate."""
 
     def normalized(name: str, shape: Array, rate: Array, factors: int) -> Array:
         law = LogGamma(shape, jnp.log(rate)).expand([factors, len(shape)]).to_event(2)

@@ -19,7 +19,7 @@ from bayes_cozinb.generative.process import Sites, activity, loadings
 from bayes_cozinb.generative.settings import choose, require_one_of, require_whole
 from bayes_cozinb.generative.structure import Structure, factor_names, gene_priors
 
-SIZES = {  # tumors, genes, passengers in a typical tumor, broad factors
+SIZES: dict[str, tuple[Any, ...]] = {  # tumors, genes, passengers in a typical tumor, broad factors
     "exome": (1500, 2000, 80.0, 3),
     "panel": (1500, 300, 3.0, 1),
 }
@@ -143,7 +143,7 @@ def emit(theta: np.ndarray, phi: np.ndarray, panels: Panels | None, rng: np.rand
 
 
 def _planted(structure: Structure, correlations: str, rng: np.random.Generator) -> Sites:
-    """Factors that can be told apart. What is not named here, ``r`` and ``p`` among it, comes from the prior."""
+    """Factors that can be told apart. What is not named here, such as ``p``, comes from the prior."""
     k, n_broad = structure.n_focal, structure.n_broad
     sites = {
         "log_p_shape": np.log(rng.uniform(2.0, 4.0)),

@@ -12,7 +12,7 @@ import pandas as pd
 from bayes_cozinb.generative.networks import Layers
 from bayes_cozinb.generative.settings import Settings
 
-BROAD_SHAPE = 0.6  # of the weight of a gene with the average background rate
+BROAD_SHAPE = 0.45  # of the weight of a gene with the average background rate
 FOCAL_MASS = 10.0  # the sum of a focal factor's Dirichlet concentration
 
 
@@ -70,7 +70,7 @@ class Structure:
 
 def gene_priors(
     background: np.ndarray, n_broad: int, focal_genes: np.ndarray, focal_base: np.ndarray
-) -> tuple[np.ndarray, ...]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The default preset's arrays over genes, in the order of `Structure`'s fields.
 
     A broad weight has the background as its mean, and a shape that grows with its root: long genes vary less

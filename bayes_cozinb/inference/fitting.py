@@ -72,7 +72,7 @@ def fit_mcmc(
     """Sample from dispersed starts.
 
     Each chain starts from a variational fit of its own, thrown wide, so that chains can land in different
-    modes. The first of those fits, which is the one that ``seed`` gives `fit_svi`, fixes the number of factors
+    modes. The first of those fits, the one that ``seed`` gives `fit_svi`, fixes the number of factors
     and any decoder.
     """
     require_whole("seed", seed, 0)
@@ -81,8 +81,11 @@ def fit_mcmc(
     design, rngs = design_of(cohort, terms), np.random.default_rng([seed, 2]).spawn(sampling.chains)
 
     def search(chain: int) -> svi.Solution:
-        own_seed = int(rngs[chain].integers(2**31)) if chain else seed
-        return svi.solve(cohort, structure, design, own_seed, resample=chain > 0)
+        if chain == 0:
+            return svi.solve(cohort, structure, design, seed)
+        return svi.solve(
+            cohort, structure, design, int(rngs[chain].integers(2**31)), None, True, svi.LOADINGS_STEPS
+        )
 
     solutions = in_parallel(search, range(sampling.chains), "Finding starts", progress)
     model, starts = solutions[0].predictor(terms).pruned().structure, []

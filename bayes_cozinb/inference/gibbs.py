@@ -53,7 +53,7 @@ def upper_shapes(shared: Shapes, structure: Structure, n_tumors: int) -> Shapes:
 
 
 class Chain:
-    """The state of a chain. ``phi`` and ``counts`` are flat arrays over the entries that `sweeps` describes."""
+    """A chain's state. ``phi`` and ``counts`` are flat arrays over the entries that `sweeps` describes."""
 
     def __init__(
         self,
@@ -73,7 +73,9 @@ class Chain:
             dense[self.factor, self.gene].astype(float) for dense in (shape, rate, phi)
         )
         self.position, self.theta = flatten(target.shapes, sites), np.array(theta, float, order="C")
-        self.fixed = jax.device_put((target.structure, target.design.covariates))
+        self.fixed: tuple[Structure, np.ndarray] = jax.device_put(
+            (target.structure, target.design.covariates)
+        )
         mass = {name: 4.0 if name in ("logit_p", "h") else len(theta) / 8 + 1 for name, _ in target.shapes}
         self.tuning = hmc.Tuning(flatten(target.shapes, mass))
         self.list_mutations(target.cells.count)
@@ -183,10 +185,10 @@ class Chain:
         return n, counts[self.factor, self.gene]
 
     def auxiliaries(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A phantom mutation and a rate ``t`` for each factor, given which its weights are independent Gammas.
+        """A phantom mutation and a rate ``t`` for each factor, which make its weights independent Gammas.
 
-        ``t ~ Gamma(counts + 1, rate: the weights' sum)`` turns the normalizer into an exponential. The phantom,
-        drawn from ``phi``, keeps that proper for a factor with no mutations.
+        ``t ~ Gamma(counts + 1, rate: the weights' sum)`` turns the normalizer into an exponential. The
+        phantom, drawn from ``phi``, keeps that proper for a factor with no mutations.
         """
         factors = np.arange(self.theta.shape[1])
         place = np.searchsorted(

@@ -11,7 +11,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro import handlers
 
-from bayes_cozinb.generative.process import Sites, factor_priors
+from bayes_cozinb.generative.process import TRACING, Sites, factor_priors
 from bayes_cozinb.generative.structure import Structure
 
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
@@ -25,7 +25,8 @@ class Normals(NamedTuple):
 
 
 def site_shapes(structure: Structure, n_covariates: int) -> Shapes:
-    shapes = jax.eval_shape(lambda: handlers.seed(factor_priors, 0)(structure, n_covariates))
+    with TRACING:
+        shapes = jax.eval_shape(lambda: handlers.seed(factor_priors, 0)(structure, n_covariates))
     return tuple((name, value.shape) for name, value in shapes.items())
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from numpyro.infer.util import compute_log_probs
 
-from bayes_cozinb.generative.process import allocation, collapsed
+from bayes_cozinb.generative.process import TRACING, allocation, collapsed
 from bayes_cozinb.generative.structure import Structure
 from bayes_cozinb.inference.guide import Shapes, unflatten
 
@@ -64,10 +64,13 @@ def conditionals(shapes: Shapes, given: Given, position: Array) -> Array:
 def transition(
     shapes: Shapes, given: Given, position: Array, noise: Array, stride: Array, steps: int, threshold: float
 ) -> Transition:
-    """One trajectory. ``stride`` is the step size over the root of the mass, so ``noise`` is a unit momentum."""
+    """One trajectory. ``stride`` is the step size over the root of the mass; ``noise`` is the momentum."""
 
     def terms(at: Array) -> Array:
-        found = compute_log_probs(collapsed, tuple(given), {}, unflatten(shapes, at), sum_log_prob=False)[0]
+        with TRACING:
+            found = compute_log_probs(collapsed, tuple(given), {}, unflatten(shapes, at), sum_log_prob=False)[
+                0
+            ]
         return jnp.concatenate([term.ravel() for term in found.values()])
 
     def leapfrog(i: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from bayes_cozinb.inference.gibbs import Chain, Moves, Target
 from bayes_cozinb.inference.recording import Recorder
 from bayes_cozinb.posterior.assembly import Kept, Run
 from bayes_cozinb.posterior.prediction import Predictor, from_tables
-from bayes_cozinb.progress import cores, progress_bar
+from bayes_cozinb.progress import progress_bar, thread_pool
 
 PROBE_TUMORS, PROBE_GENES = 20, 5
 
@@ -117,7 +116,7 @@ def sample(
 
     with (
         progress_bar(f"Sampling {len(starts)} chains", progress) as advance,
-        ThreadPoolExecutor(cores()) as pool,
+        thread_pool() as pool,
     ):
         try:
             runs, stats = zip(*pool.map(run, range(len(starts))), strict=True)

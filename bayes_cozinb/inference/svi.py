@@ -25,6 +25,7 @@ from bayes_cozinb.posterior.prediction import Activity, Predictor, from_tables, 
 
 ROUND = 25  # steps between entries of the trace, rounded up to whole passes
 LEAST_STEPS, LEAST_PASSES = 800, 16  # steps bind on small cohorts, where they are cheap
+LOADINGS_STEPS = 250  # enough where only the loadings are wanted
 SMALL_COHORT = 8  # batches; beyond it, LEAST_STEPS gives way to LEAST_PASSES
 LONGEST = 6  # times the shortest run
 TOLERANCE = 0.02  # of the trace's level, for each entry
@@ -61,6 +62,7 @@ def solve(
     seed: int,
     max_steps: int | None = None,
     resample: bool = False,
+    least_steps: int = LEAST_STEPS,
     advance: Callable[[float], None] = lambda done: None,
 ) -> Solution:
     """Fit until the leave-one-out trace levels off, or for about ``max_steps`` minibatch steps.
@@ -69,8 +71,8 @@ def solve(
     """
     run = Optimizer(cohort, structure, design, np.random.default_rng(seed), resample)
     n_batches = len(run.batches)
-    least = max(LEAST_STEPS * min(1, SMALL_COHORT / n_batches), LEAST_PASSES * n_batches)
-    most = max_steps or LONGEST * least
+    least = max(least_steps * min(1, SMALL_COHORT / n_batches), LEAST_PASSES * n_batches)
+    most: float = max_steps or LONGEST * least
     checks = [share * min(least, most) for share in PRUNING] if structure.n_focal else []
     cooling, converged = list(COOLING), False
     while run.steps < most and cooling:
@@ -169,7 +171,9 @@ class Optimizer:
         phi = (counts[:n_broad] + structure.broad_prior[genes]) / (
             structure.broad_rate[genes] + theta.sum(0)[:, None]
         )
-        masks = (np.ones((1, len(genes))), [0]) if panels is None else (panels.masks[:, genes], panels.index)
+        masks: tuple[Any, Any] = (
+            (np.ones((1, len(genes))), [0]) if panels is None else (panels.masks[:, genes], panels.index)
+        )
         found = pruning.evidence(self.cohort.counts[:, genes].tocsc(), *masks, counts[n_broad:], theta, phi)
         self.evidence = np.where(self.used[n_broad:], found, -np.inf)
         earned, room = self.evidence > pruning.LEAST_EVIDENCE, structure.settings.factors - n_broad

@@ -14,7 +14,7 @@ from jax import Array
 from numpyro.infer import Trace_ELBO
 
 from bayes_cozinb.generative.networks import Layers
-from bayes_cozinb.generative.process import factor_priors
+from bayes_cozinb.generative.process import TRACING, factor_priors
 from bayes_cozinb.generative.structure import Structure
 from bayes_cozinb.inference.guide import Normals, Shapes, guide, unflatten
 from bayes_cozinb.posterior import local
@@ -140,7 +140,8 @@ def objective(
         density = local.expected_log_density(drawn, local.particles(tumors, noise), counts)
         numpyro.factor("tumors", (weights * density.mean(0)).sum())
 
-    return Trace_ELBO().loss(key, {}, model, partial(guide, shapes, learned.normals))
+    with TRACING:
+        return Trace_ELBO().loss(key, {}, model, partial(guide, shapes, learned.normals))
 
 
 @partial(jax.jit, static_argnums=1, donate_argnums=(2, 3))

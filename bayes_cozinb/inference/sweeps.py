@@ -68,7 +68,8 @@ def sweep(
 ) -> None:
     """Redraw each mutation's factor given all the others, with ``theta``, ``b`` and ``phi`` summed out.
 
-    Nothing in the inner loop slices an array or passes one on: Numba would count references there, at several times the cost of the arithmetic.
+    Nothing in the inner loop slices an array or passes one on: Numba would count references there,
+    at several times the cost of the arithmetic.
     """
     (tumor, gene, factor), (n, weight, total), (r, first, scale, tilt) = mutations, tallies, weights
     pull, running = np.empty(len(r)), np.empty(len(r))

@@ -41,7 +41,7 @@ def draw(solution: Solution, kept: Kept, rng: np.random.Generator) -> Run:
         "phi": weights[..., :-1] / (weights.sum(-1, keepdims=True) + np.float32(1e-30)),
         "theta": theta,
         "b": b,
-        "expected_count": normal(np.float32(solution.counts.sum(1) / n_tumors), count_sd).clip(0),
+        "expected_count": normal(solution.counts.sum(1, dtype=np.float32) / n_tumors, count_sd).clip(0),
         "prevalence": normal(tumors.present.mean(0), prevalence_sd).clip(0, 1),
     }
     moments = {

@@ -31,7 +31,7 @@ class Kept(NamedTuple):
 
 
 class Run(NamedTuple):
-    """One chain. ``sites`` and ``correlation`` are in the model's order of factors; the rest is aligned within the chain."""
+    """One chain, aligned within itself; but ``sites`` and ``correlation`` keep the model's order."""
 
     sites: Sites  # each (draws, ...), with logit_p
     correlation: np.ndarray  # (draws, factors, factors)

@@ -1,4 +1,4 @@
-"""The inference network: from a tumor's mutations to its Normal posterior, and a warm start for its counts."""
+"""The inference network: from a tumor's mutations to its Normal posterior and a warm start."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ def from_draws(draws: xr.DataArray, level: float) -> pd.DataFrame:
     lower, upper = (below + (above - below) * (places % 1)).T
     size = np.where(known, known, np.nan)
     mean = np.nansum(values, 1, dtype=float) / size
-    sd = np.sqrt(np.nansum((values - np.float32(mean)[:, None]) ** 2, 1, dtype=float) / size)
+    sd = np.sqrt(np.nansum((values - mean.astype(values.dtype)[:, None]) ** 2, 1, dtype=float) / size)
     index = draws.isel(chain=0, draw=0, drop=True).coords.to_index(others)
     return pd.DataFrame({"mean": mean, "sd": sd, "lower": lower, "upper": upper}, index)
 
@@ -44,7 +44,7 @@ def beta_bounds(mean: np.ndarray, sd: np.ndarray, level: float) -> np.ndarray:
 
 
 def gated_gamma_bounds(mean: np.ndarray, sd: np.ndarray, active: np.ndarray, level: float) -> np.ndarray:
-    """(2, ...) bounds of the variable with these moments that is Gamma with chance ``active``, and else zero."""
+    """(2, ...) bounds of a variable with these moments: Gamma with chance ``active``, else zero."""
     bounds = np.zeros((2, *mean.shape))
     for bound, tail in zip(bounds, tails(level), strict=True):
         on = (active > 1 - tail) & (mean > 0)

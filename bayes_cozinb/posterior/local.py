@@ -94,7 +94,7 @@ def own_part(shares: Shares, chance: Array) -> Array:
 def cavity_rates(
     structure: Structure, law: GatedNegativeBinomial, tumors: Tumors, block: Block, phi: Array, old: Shares
 ) -> tuple[Array, Array]:
-    """Each factor's rate in each cell, given the tumor's other mutations: with its gate open, and on average."""
+    """Each factor's rate in each cell, given the other mutations: with its gate open, and on average."""
     k = phi.shape[-1]
     here = (block.row, None, slice(k))
     others = jnp.maximum(tumors.count[here] - own_part(old, old.share), 0.0)
@@ -140,7 +140,7 @@ def assign(
     gate = jnp.clip(gate, -CERTAIN, CERTAIN)
     gate = damping * jnp.clip(tumors.gate, gate - 4, gate + 4) + (1 - damping) * gate
     gate = jnp.where(np.arange(structure.n_factors) < structure.n_ungated, CERTAIN, gate)
-    apart = (np.arange(structure.n_factors) >= structure.n_ungated) * apart / (count + _TINY)
+    apart = (jnp.arange(structure.n_factors) >= structure.n_ungated) * apart / (count + _TINY)
     return tumors._replace(gate=gate, count=count, square=square, apart=apart), tuple(updated), score
 
 
@@ -187,11 +187,11 @@ def count_posterior(problem: Problem, tumors: Tumors) -> Counts:
 
 
 def expected_log_density(problem: Problem, position: Array, counts: Counts) -> Array:
-    """The model's log density of each tumor at ``position`` (..., tumors, 1 + dimensions), averaged over ``n``.
+    """Each tumor's log density at ``position`` (..., tumors, 1 + dimensions), averaged over ``n``.
 
-    Whether a gated factor has any mutation is summed out instead. The gradient at the mean is the same, but an
-    average would charge the locations for every uncertain gate, and shrink real correlations to zero. Gates
-    that compete for a mutation cannot be summed out one by one, so they keep the average.
+    Whether a gated factor has any mutation is summed out instead. The gradient at the mean is the same,
+    but an average would charge the locations for every uncertain gate, and shrink real correlations to
+    zero. Gates that compete for a mutation cannot be summed out one by one, so they keep the average.
     """
     law, values = law_at(problem, position), tumor_sites(position)
     log_zero, present = law.log_prob(0), jnp.minimum(counts.weights.sum(0), 1.0)

@@ -109,7 +109,7 @@ class Predictor:
         return self.keeping(np.flatnonzero(self.used[0, self.structure.n_broad :]))
 
     def project(self, cohort: Cohort, steps: int = STEPS) -> Activity:
-        """Each member's posterior for each tumor, (members, tumors, ...). The cohort must be on the fit's genes."""
+        """Each member's posterior, (members, tumors, ...), for a cohort on the fit's genes."""
         design = design_of(cohort, self.terms)
         batches = for_projection(self.structure, cohort.counts, design)
         exposure = self.used[:, None] if design.masks is None else self._exposure(design.masks)
@@ -131,7 +131,7 @@ class Predictor:
         return Activity(*(in_cohort_order(batches.tumor, f.swapaxes(1, 2)).swapaxes(0, 1) for f in fields))
 
     def rates(self, theta: np.ndarray, genes: np.ndarray | None = None) -> np.ndarray:
-        """Expected counts, (tumors, genes), averaged over members, from ``theta`` (members, tumors, factors)."""
+        """The members' mean rates, (tumors, genes), from ``theta`` (members, tumors, factors)."""
         n_genes = len(self.structure.background)
         wanted = np.arange(n_genes) if genes is None else genes
         rates = np.empty((theta.shape[1], len(wanted)), np.float32)
@@ -185,7 +185,9 @@ def _project(
     shares = tuple(
         local.empty_shares(b, p.shape[-1], presence) for b, p in zip(batch.blocks, phi, strict=True)
     )
-    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (STEPS, 1, 1 + structure.n_dimensions))
+    signs = np.random.default_rng(0).choice(
+        np.array([-1, 1], np.float32), (STEPS, 1, 1 + structure.n_dimensions)
+    )
 
     def step(i: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
         return local.step(problem, *state, jnp.asarray(signs)[i % STEPS])[:2]

@@ -48,11 +48,9 @@ class Posterior:
     @property
     def warnings(self) -> list[str]:
         """What the user should put right."""
-        lines = []
+        lines, level = [], self.structure.settings.factors
         if self.info["truncated"]:
-            lines.append(
-                f"The truncation level, factors={self.structure.settings.factors}, is too low: the data support more."
-            )
+            lines.append(f"The truncation level, factors={level}, is too low: the data support more.")
         if not self.info.get("converged", True):
             lines.append("The variational fit stopped before its trace levelled off; raise max_steps.")
         return lines
@@ -65,7 +63,7 @@ class Posterior:
             lines.append(f"Unused factors dropped: {self.info['dropped_factors']}.")
         if self.cohort.genes_left_out:
             lines.append(
-                f"{self.cohort.genes_left_out:,} genes were left out, so p describes burden among the other genes only."
+                f"{self.cohort.genes_left_out:,} genes were left out: p describes burden in the rest only."
             )
         return lines
 
@@ -100,14 +98,14 @@ class Posterior:
 
 
 def lead(profiles: Profiles) -> np.ndarray:
-    """What ranks a factor's genes: the loading or, among several broad factors, its excess over the background."""
+    """What ranks a factor's genes: the loading or, among broad factors, its excess over the background."""
     phi = np.array(profiles.phi)
     phi[: profiles.n_broad] -= (profiles.n_broad > 1) * profiles.background
     return phi
 
 
 def match_factors(first: Posterior, second: Posterior) -> pd.DataFrame:
-    """For each factor of ``first``, its ``partner`` in ``second`` (None if unmatched) and the best ``cosine``."""
+    """For each factor of ``first``, its ``partner`` in ``second``, or None, and the best ``cosine``."""
     genes = first.cohort.genes.intersection(second.cohort.genes, sort=False)
     cosines = similarity(first.profiles(genes), second.profiles(genes))
     partner = match(cosines)

@@ -46,7 +46,8 @@ def gain(
     """Score ``predict``, which maps a cohort to a (tumors, genes) array of weights for the next mutation.
 
     Each tumor's mutated genes are dealt into five folds. The model sees four, and no clinical value. Its
-    prediction and the baseline, training counts plus 0.5, are renormalized over the sequenced genes not shown.
+    prediction and the baseline, training counts plus 0.5, are renormalized over the sequenced genes that
+    were not shown.
     """
     if not cohort.counts.nnz:
         raise InputError("There is nothing to score: these tumors have no mutation in the fit's genes.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 import os
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -119,9 +119,9 @@ def _posterior(tree: xr.DataTree) -> Posterior:
         record["genes_left_out"],
         data["exome"],
     )
-    chosen = {field.name: record["settings"][field.name] for field in fields(Settings)}
+    chosen: dict[str, Any] = record["settings"] | {"covariates": tuple(record["settings"]["covariates"])}
     structure = Structure(
-        Settings(**chosen | {"covariates": tuple(chosen["covariates"])}),
+        Settings(**chosen),
         record["n_broad"],
         record["n_focal"],
         **{name: model[name] for name in _STRUCTURE_ARRAYS},

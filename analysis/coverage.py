@@ -1,0 +1,78 @@
+"""How often the 90% intervals of `cozinb run`, and of raw SVI, hold the truth.
+
+python -m analysis.coverage [COHORTS_OF_EACH_KIND]
+
+Loadings, prevalences and intensities are planted; r, p and the locations are drawn afresh for each cohort.
+The fit knows none of it, not even the number of factors. One process runs for each kind of cohort.
+"""
+
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import pandas as pd
+
+import bayes_cozinb as cz
+from analysis.common import against_truth, correlations_with_truth
+
+KINDS = {
+    "exome": {"genes": 600, "passengers": 30, "broad": 2},
+    "panel": {"genes": 120},
+}
+FIRST_SEED = 1000
+
+
+def intervals(fit, truth):
+    """Rows of quantity, lower, upper and truth."""
+    partner = against_truth(fit, truth).partner.dropna()
+    planted = pd.Series(partner.index, partner.to_numpy())
+    loadings = fit.loadings(5).query("factor in @planted.index")
+    loadings["truth"] = [
+        truth.phi.loc[planted[k], gene] for k, gene in loadings[["factor", "gene"]].to_numpy()
+    ]
+    r = (
+        fit.factors(stability=False)
+        .loc[planted.index, ["r_lower", "r_upper"]]
+        .set_axis(["lower", "upper"], axis=1)
+    )
+    tables = {
+        "loadings": loadings,
+        "r": r.assign(truth=truth.r[planted].to_numpy()),
+        "p": fit.tumors().assign(truth=truth.p),
+        "correlation": correlations_with_truth(fit, truth).dropna(subset="truth"),
+    }
+    rows = pd.concat([t[["lower", "upper", "truth"]].assign(quantity=name) for name, t in tables.items()])
+    rows = rows.assign(covered=rows.truth.between(rows.lower, rows.upper), width=rows.upper - rows.lower)
+    summary = rows.groupby("quantity").agg(coverage=("covered", "mean"), width=("width", "median"))
+    return summary.assign(unmatched=1 - len(partner) / len(truth.r)).reset_index()
+
+
+def study(kind, cohorts):
+    tables = []
+    for seed in range(FIRST_SEED, FIRST_SEED + cohorts):
+        cohort, truth = cz.simulate(
+            kind, tumors=500, factors=3, correlations="random", seed=seed, **KINDS[kind]
+        )
+        vi = cz.fit(cohort)
+        for name, fit in (("refined", vi.refine()), ("svi", vi)):
+            tables.append(intervals(fit, truth).assign(kind=kind, fit=name))
+        if len(tables) % 20 == 0:
+            print(summarize(pd.concat(tables)), flush=True)
+    return pd.concat(tables)
+
+
+def summarize(rows):
+    return rows.groupby(["fit", "kind", "quantity"]).agg(
+        cohorts=("coverage", "size"),
+        coverage=("coverage", "mean"),
+        se=("coverage", "sem"),
+        width=("width", "median"),
+        unmatched=("unmatched", "mean"),
+    )
+
+
+if __name__ == "__main__":
+    each = int(sys.argv[1]) if sys.argv[1:] else 50
+    with ProcessPoolExecutor(len(KINDS), get_context("spawn")) as pool:
+        results = pd.concat(pool.map(study, KINDS, [each] * len(KINDS)))
+    print(summarize(pd.concat([results, results.assign(kind="both")])))

@@ -1,0 +1,75 @@
+"""Candidate focal factors, from the co-occurrence of focal genes. `pruning` keeps the real ones."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bayes_cozinb.data.cohort import Cohort
+from bayes_cozinb.inference.rates import Rates
+
+SEED_Z = 5.0  # of a gene's excess at low burden, for it to seed a factor alone
+SECOND_END = 0.6  # of a direction's largest loading, for its other end to seed a factor too
+SPARE_GROUPS = 6
+
+
+def focal_seeds(
+    cohort: Cohort, rates: Rates, tumors: np.ndarray, focal: np.ndarray, rng: np.random.Generator, most: int
+) -> tuple[np.ndarray, int]:
+    """Rough counts for candidate focal factors, best first, and how many are worth trying.
+
+    Candidates are groups of genes that are mutated together, then drivers that no group accounts for.
+    """
+    hits = (cohort.counts[tumors][:, focal] > 0).toarray().astype(np.float32)
+    mask = _mask(cohort, tumors, focal)
+    chance = _chance_given_burden(hits, mask, rates.size[tumors])
+    variance = (chance * (1 - chance)).sum(0)
+    spread = np.sqrt(variance + np.sort(variance)[-10:][0] + 1.0)
+
+    def eigen(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        residuals = (x - chance) / spread
+        covariance = residuals.T @ residuals
+        np.fill_diagonal(covariance, 0.0)
+        values, vectors = np.linalg.eigh(covariance)
+        return values[::-1], vectors[:, ::-1]
+
+    values, vectors = eigen(hits)
+    noise = eigen(rng.random(hits.shape, np.float32) < chance)[0][0]
+    rank = min(2 * int((values > noise + 1e-6).sum()) + SPARE_GROUPS, len(focal) // 2, most)
+    groups = _varimax(vectors[:, :rank]).T
+    groups *= np.sign((groups**3).sum(1, keepdims=True))
+    # Two groups that avoid each other share one direction, with a group at each end.
+    groups = np.vstack([groups, -groups[-groups.min(1) > SECOND_END * groups.max(1)]])[:most].clip(0)
+    rank, frequency = len(groups), hits.sum(0)
+    seeds = list(groups**2 / (groups**2).max(1, keepdims=True, initial=1e-9) * frequency / 2)
+    seeds.sort(key=lambda seed: -seed.sum())
+
+    grouped = groups.max(0, initial=0.0) > 0.15
+    single = np.argsort(-np.where(grouped, 0.0, rates.z[focal]), kind="stable")
+    supported = rank + int((rates.z[focal][~grouped] > SEED_Z).sum())
+    for gene in single[: most - rank]:
+        seeds.append((np.arange(len(focal)) == gene) * (frequency[gene] / 2 + 1))
+    return np.array(seeds), min(supported, most)
+
+
+def _mask(cohort: Cohort, tumors: np.ndarray, genes: np.ndarray) -> np.ndarray | float:
+    return 1.0 if cohort.panels is None else cohort.panels.masks[:, genes][cohort.panels.index[tumors]]
+
+
+def _chance_given_burden(hits: np.ndarray, mask: np.ndarray | float, size: np.ndarray) -> np.ndarray:
+    """Each gene's frequency among tumors of like burden."""
+    bins = int(np.clip(len(size) // 100, 4, 20))
+    rank = np.searchsorted(np.sort(size), size) / len(size)
+    tail = bins - 1 - np.log2(np.maximum((1 - rank) * bins, 2.0**-4))  # the last bin is halved four times
+    member = np.eye(bins + 4, dtype=np.float32)[np.where(rank < 1 - 1 / bins, rank * bins, tail).astype(int)]
+    sequenced = np.broadcast_to(mask, hits.shape).astype(np.float32)
+    return sequenced * (member @ ((member.T @ hits) / np.maximum(member.T @ sequenced, 1.0)))
+
+
+def _varimax(vectors: np.ndarray) -> np.ndarray:
+    """Rotate orthonormal columns so that each is large on few rows."""
+    rotation = np.eye(vectors.shape[1])
+    for _ in range(50 if vectors.shape[1] > 1 else 0):
+        rotated = vectors @ rotation
+        left, _, right = np.linalg.svd(vectors.T @ (rotated**3 - rotated * (rotated**2).mean(0)))
+        rotation = left @ right
+    return vectors @ rotation
