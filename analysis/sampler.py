@@ -81,7 +81,7 @@ def compare(folder):
 
 def real(folder):
     cohort = real_subset(folder)
-    first, second = sample(cohort, 0), sample(cohort, 1)
+    first, second = sample(cohort, 0), sample(cohort, 1, thin=10)
     diagnosis, comparison = cz.diagnose(first), share_agreeing("independent MCMC", second, first)
     own = comparison.details.query("quantity in ['loadings', 'r', 'pi']")
     again = pd.DataFrame({"largest_z": np.abs(own["shift"] / own.shift_mcse).groupby(own.factor).max()})

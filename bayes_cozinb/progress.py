@@ -1,13 +1,16 @@
-"""Long jobs: their threads, and a progress bar that shows in terminals and notebooks."""
+"""Long jobs: their cores, and a progress bar that shows in terminals and notebooks."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+from loky import ProcessPoolExecutor, cpu_count
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 from threadpoolctl import threadpool_limits
@@ -24,20 +27,40 @@ def progress_bar(label: str, show: bool) -> Iterator[Callable[[float], None]]:
         yield lambda done: bar.update(task, completed=done)
 
 
-@contextmanager
-def thread_pool() -> Iterator[ThreadPoolExecutor]:
-    """A thread for each core, up to eight, since each holds a chain or a fit in memory.
+Job = Callable[[Callable[[float], None]], Any]
 
-    BLAS is held to one thread meanwhile: its idle workers spin, and would take half of the machine.
+
+def run_jobs(jobs: Sequence[Job], label: str, show: bool, processes: bool = False) -> list[Any]:
+    """Run jobs on up to eight cores. Each is given a function that takes the share of its work done.
+
+    That function also ends the job once another has failed, or the user has interrupted.
     """
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        yield pool
+    pool = ProcessPoolExecutor if processes else ThreadPoolExecutor
+    with TemporaryDirectory() as folder, progress_bar(label, show) as advance:
+        board = Path(folder, "progress")  # each job's share done, then a flag that asks all to stop
+        shares = np.memmap(board, float, "w+", shape=len(jobs) + 1)
+        # BLAS's idle workers spin, and would take half of the machine.
+        with threadpool_limits(1, "blas"), pool(min(cpu_count(), len(jobs), 8)) as workers:
+            try:
+                futures = [workers.submit(_run_job, job, board, i, processes) for i, job in enumerate(jobs)]
+                while (state := wait(futures, 0.25, FIRST_EXCEPTION)).not_done:
+                    for finished in state.done:
+                        finished.result()
+                    advance(shares[:-1].mean())
+                return [future.result() for future in futures]
+            finally:
+                shares[-1] = 1
+                del shares
 
 
-def in_parallel(job: Callable[[Any], Any], items: Sequence[Any], label: str, show: bool) -> list[Any]:
-    results = []
-    with progress_bar(label, show) as advance, thread_pool() as pool:
-        for result in pool.map(job, items):
-            results.append(result)
-            advance(len(results) / len(items))
-    return results
+def _run_job(job: Job, board: Path, place: int, own_process: bool) -> Any:
+    shares = np.memmap(board, float, "r+")
+
+    def advance(done: float) -> None:
+        if shares[-1]:
+            raise CancelledError
+        shares[place] = done
+
+    advance(0.0)
+    with threadpool_limits(1, "blas") if own_process else nullcontext():
+        return job(advance)

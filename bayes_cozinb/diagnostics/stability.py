@@ -5,6 +5,9 @@ Intervals describe one mode of one cohort's posterior, and say nothing of either
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -14,7 +17,7 @@ from bayes_cozinb.inference.start import plan
 from bayes_cozinb.posterior.alignment import Profiles, match, similarity
 from bayes_cozinb.posterior.assembly import LIVE_MUTATIONS
 from bayes_cozinb.posterior.result import Posterior
-from bayes_cozinb.progress import in_parallel
+from bayes_cozinb.progress import run_jobs
 
 RESTARTS, SPLITS = 3, 3
 REPEATS = 0.85  # the cosine at which a factor counts as found again
@@ -62,10 +65,12 @@ def _refits(posterior: Posterior, progress: bool) -> list[Profiles]:
 
     seeds = rng.integers(2**31, size=len(parts))
 
-    def refit(i: int) -> Profiles:
+    def refit(i: int, advance: Callable[[float], None]) -> Profiles:
         design = design_of(parts[i], posterior.predictor.terms)
-        solution = svi.solve(parts[i], structure, design, seeds[i], None, i < RESTARTS, svi.LOADINGS_STEPS)
+        solution = svi.solve(
+            parts[i], structure, design, seeds[i], None, i < RESTARTS, svi.LOADINGS_STEPS, advance
+        )
         live = solution.counts.sum(1) >= LIVE_MUTATIONS / 2
         return Profiles(solution.phi[live], structure.background, int(live[: structure.n_broad].sum()))
 
-    return in_parallel(refit, range(len(parts)), "Checking stability", progress)
+    return run_jobs([partial(refit, i) for i in range(len(parts))], "Checking stability", progress)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -20,7 +22,7 @@ from bayes_cozinb.inference.start import plan
 from bayes_cozinb.posterior.assembly import assemble, choose_kept
 from bayes_cozinb.posterior.encoder import Encoder
 from bayes_cozinb.posterior.result import Posterior
-from bayes_cozinb.progress import in_parallel, progress_bar
+from bayes_cozinb.progress import progress_bar, run_jobs
 
 LIBRARIES = ("bayes_cozinb", "jax", "numpyro", "numba", "numpy", "arviz")
 
@@ -80,14 +82,23 @@ def fit_mcmc(
     structure, terms = model_for(cohort, settings)
     design, rngs = design_of(cohort, terms), np.random.default_rng([seed, 2]).spawn(sampling.chains)
 
-    def search(chain: int) -> svi.Solution:
+    def search(chain: int, advance: Callable[[float], None]) -> svi.Solution:
         if chain == 0:
-            return svi.solve(cohort, structure, design, seed)
+            return svi.solve(cohort, structure, design, seed, advance=advance)
         return svi.solve(
-            cohort, structure, design, int(rngs[chain].integers(2**31)), None, True, svi.LOADINGS_STEPS
+            cohort,
+            structure,
+            design,
+            int(rngs[chain].integers(2**31)),
+            None,
+            True,
+            svi.LOADINGS_STEPS,
+            advance,
         )
 
-    solutions = in_parallel(search, range(sampling.chains), "Finding starts", progress)
+    solutions = run_jobs(
+        [partial(search, chain) for chain in range(sampling.chains)], "Finding starts", progress
+    )
     model, starts = solutions[0].predictor(terms).pruned().structure, []
     for solution, rng in zip(solutions, rngs, strict=True):
         best = np.sort(np.argsort(-solution.evidence, kind="stable")[: model.n_focal])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import threading
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +17,10 @@ from bayes_cozinb.inference.gibbs import Chain, Moves, Target
 from bayes_cozinb.inference.recording import Recorder
 from bayes_cozinb.posterior.assembly import Kept, Run
 from bayes_cozinb.posterior.prediction import Predictor, from_tables
-from bayes_cozinb.progress import progress_bar, thread_pool
+from bayes_cozinb.progress import run_jobs
 
 PROBE_TUMORS, PROBE_GENES = 20, 5
+ITERATIONS_FOR_PROCESSES = 15_000
 
 
 class Start(NamedTuple):
@@ -31,6 +33,10 @@ class Length(NamedTuple):
     warmup: int  # iterations
     draws: int
     thin: int  # iterations for each draw
+
+    @property
+    def iterations(self) -> int:
+        return self.warmup + self.draws * self.thin
 
 
 def default_run(cohort: Cohort, structure: Structure, brief: bool) -> tuple[Length, Moves]:
@@ -45,8 +51,8 @@ def default_run(cohort: Cohort, structure: Structure, brief: bool) -> tuple[Leng
         iterations = int(np.clip(min(8e9 + 200 * nanoseconds, 4.5e10) / nanoseconds, 120, 1500))
         thin = -(-iterations // 750)
         return Length(iterations // 3, 2 * iterations // (3 * thin), thin), moves
-    thin = int(np.clip(3e7 / nanoseconds, 1, 16))
-    return Length(250 * thin + 250, 1000, thin), moves
+    thin = int(np.clip(8e7 / nanoseconds, 1, 40))
+    return Length(150 * thin + 350, 1000, thin), moves
 
 
 def scattered(start: Start, cohort: Cohort, rng: np.random.Generator) -> Start:
@@ -86,45 +92,50 @@ def sample(
     moves: Moves,
     progress: bool,
 ) -> tuple[list[Run], xr.Dataset]:
-    """Run the chains on threads; Numba and JAX release the interpreter while they work."""
-    tumors = np.argsort(cohort.burden, kind="stable")[
-        np.linspace(0, len(cohort.tumors) - 1, min(PROBE_TUMORS, len(cohort.tumors))).astype(int)
-    ]
+    """Run the chains on all cores."""
+    places = np.linspace(0, len(cohort.tumors) - 1, min(PROBE_TUMORS, len(cohort.tumors))).astype(int)
+    tumors = np.argsort(cohort.burden, kind="stable")[places]
     genes = np.argsort(-cohort.counts.sum(axis=0), kind="stable")[:PROBE_GENES]
     probes = np.repeat(tumors, len(genes)), np.tile(genes, len(tumors))
-    done, stop = np.zeros(len(starts)), threading.Event()
-    total = length.warmup + length.draws * length.thin
-
-    def run(c: int) -> tuple[Run, dict[str, np.ndarray]]:
-        chain, recorder = Chain(target, moves, rngs[c], *starts[c]), None
-        for iteration in range(total):
-            if stop.is_set():
-                raise FitError("The sampler was stopped.")
-            chain.step()
-            if not np.isfinite(chain.moved.lp):
-                raise FitError(f"Chain {c} became non-finite after {iteration} iterations.")
-            if iteration < length.warmup:
-                chain.tuning.adapt(chain.moved, chain.step_size, iteration, length.warmup)
-                chain.take_divergences()
-            elif (iteration - length.warmup + 1) % length.thin == 0:
-                recorder = recorder or Recorder(chain, kept, probes, length.draws)
-                recorder.add()
-            done[c] = (iteration + 1) / total
-            advance(done.mean())
-        assert recorder is not None
-        return recorder.finish()
-
-    with (
-        progress_bar(f"Sampling {len(starts)} chains", progress) as advance,
-        thread_pool() as pool,
-    ):
-        try:
-            runs, stats = zip(*pool.map(run, range(len(starts))), strict=True)
-        finally:
-            stop.set()
+    pairs = zip(rngs, starts, strict=True)
+    jobs = [partial(_run_chain, target, moves, rng, start, kept, probes, length) for rng, start in pairs]
+    # Numba and JAX release the interpreter, so threads suit few long iterations. Many short ones spend their
+    # time handing it over, and repay the start of a process.
+    apart = len(jobs) > 1 and len(jobs) * length.iterations > ITERATIONS_FOR_PROCESSES
+    runs, stats = zip(*run_jobs(jobs, f"Sampling {len(jobs)} chains", progress, apart), strict=True)
     labels = [f"{cohort.tumors[j]} {cohort.genes[m]}" for j, m in zip(*probes, strict=True)]
     variables = {
         name: (("chain", "draw", "cell")[: 1 + stats[0][name].ndim], np.array([s[name] for s in stats]))
         for name in stats[0]
     }
     return list(runs), xr.Dataset(variables, {"cell": np.array(labels, object)})
+
+
+def _run_chain(
+    target: Target,
+    moves: Moves,
+    rng: np.random.Generator,
+    start: Start,
+    kept: Kept,
+    probes: tuple[np.ndarray, np.ndarray],
+    length: Length,
+    advance: Callable[[float], None],
+) -> tuple[Run, dict[str, np.ndarray]]:
+    chain = Chain(target, moves, rng, *start)
+
+    def step(iteration: int) -> None:
+        chain.step()
+        if not np.isfinite(chain.moved.lp):
+            raise FitError(f"A chain became non-finite after {iteration} iterations.")
+        advance((iteration + 1) / length.iterations)
+
+    for iteration in range(length.warmup):
+        step(iteration)
+        chain.tuning.adapt(chain.moved, chain.step_size, iteration, length.warmup)
+    chain.take_divergences()
+    recorder = Recorder(chain, kept, probes, length.draws)
+    for iteration in range(length.warmup, length.iterations):
+        step(iteration)
+        if (iteration + 1 - length.warmup) % length.thin == 0:
+            recorder.add()
+    return recorder.finish()

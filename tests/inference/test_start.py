@@ -1,0 +1,51 @@
+import numpy as np
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+import bayes_cozinb as cz
+from bayes_cozinb.data.cohort import Panels
+from bayes_cozinb.generative.settings import choose
+from bayes_cozinb.inference.start import first_counts, plan
+
+
+def cohort_of(counts, panels=None):
+    tumors, genes = ([f"{letter}{i}" for i in range(n)] for letter, n in zip("tg", counts.shape, strict=True))
+    return cz.Cohort(sparse.csr_array(counts), tumors, genes, panels=panels)
+
+
+@settings(max_examples=60)
+@given(
+    tumors=st.integers(2, 40),
+    genes=st.sampled_from([2, 3, 9, 40, 521, 700]),
+    rate=st.sampled_from([0.005, 0.2, 30]),
+    factors=st.sampled_from([2, 3, 64]),
+    preset=st.sampled_from(["default", "paper"]),
+    masked=st.booleans(),
+    seed=st.integers(0, 99),
+)
+def test_any_cohort_gets_a_proper_prior_and_start(tumors, genes, rate, factors, preset, masked, seed):
+    rng = np.random.default_rng(seed)
+    panels = Panels(rng.random((2, genes)) < 0.7, rng.integers(2, size=tumors)) if masked else None
+    counts = rng.poisson(rate, (tumors, genes)) * (panels.masks[panels.index] if masked else 1)
+    assume(counts.any())
+    cohort = cohort_of(counts, panels)
+    with np.errstate(divide="raise", invalid="raise"):
+        structure = plan(cohort, choose(preset, factors))
+        start = first_counts(cohort, structure, rng, resample=seed % 2 == 0)
+    shape, weight_rate = structure.weight_prior()
+    np.testing.assert_allclose((shape / weight_rate).sum(1), 1, 1e-4)
+    assert np.isfinite(start).all()
+    assert (start >= 0).all()
+    assert not start[shape == 0].any()
+
+
+def test_broad_factors_are_counted_and_drivers_become_focal_genes():
+    rng = np.random.default_rng(0)
+    burden, processes = rng.lognormal(4, 1, (600, 1)), rng.dirichlet(np.ones(900), 3)
+    for mix, expected in ((np.full((600, 3), 1 / 3), 1), (rng.dirichlet(np.full(3, 0.3), 600), 3)):
+        counts = rng.poisson(burden * mix @ processes)
+        counts[:, :5] += rng.random((600, 5)) < 0.2
+        structure = plan(cohort_of(counts), choose())
+        assert structure.n_broad == expected
+        assert set(range(5)) <= set(structure.focal_genes)
