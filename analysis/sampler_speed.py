@@ -51,7 +51,7 @@ def against_nuts(cohort):
     start |= {"log_broad_weight": np.log(own.phi[:1]), "log_focal_weight": np.log(10 * own.phi[1:] + 1e-3)}
     start["log_intensity"] = np.log(vi.posterior.summary.theta_mean.to_numpy() + 1e-2)
     kernel = NUTS(lambda: cz.model(**arguments), init_strategy=init_to_value(values=start))
-    nuts = MCMC(kernel, num_warmup=300, num_samples=300, num_chains=2, progress_bar=False)
+    nuts = MCMC(kernel, num_warmup=200, num_samples=200, num_chains=2, progress_bar=False)
     compiling = []
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, duration, **_: compiling.append(duration * event.endswith("backend_compile_duration"))

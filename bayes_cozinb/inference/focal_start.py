@@ -10,6 +10,7 @@ from bayes_cozinb.inference.rates import Rates
 SEED_Z = 5.0  # of a gene's excess at low burden, for it to seed a factor alone
 SECOND_END = 0.6  # of a direction's largest loading, for its other end to seed a factor too
 SPARE_GROUPS = 6
+PARTNERS, SAME_GROUP, MOST_OVERLOOKED = 4, 0.55, 3
 
 
 def focal_seeds(
@@ -25,20 +26,18 @@ def focal_seeds(
     variance = (chance * (1 - chance)).sum(0)
     spread = np.sqrt(variance + np.sort(variance)[-10:][0] + 1.0)
 
-    def eigen(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def covariance(x: np.ndarray) -> np.ndarray:
         residuals = (x - chance) / spread
-        covariance = residuals.T @ residuals
-        np.fill_diagonal(covariance, 0.0)
-        values, vectors = np.linalg.eigh(covariance)
-        return values[::-1], vectors[:, ::-1]
+        return residuals.T @ residuals * (1 - np.eye(len(focal), dtype=np.float32))
 
-    values, vectors = eigen(hits)
-    noise = eigen(rng.random(hits.shape, np.float32) < chance)[0][0]
-    rank = min(2 * int((values > noise + 1e-6).sum()) + SPARE_GROUPS, len(focal) // 2, most)
-    groups = _varimax(vectors[:, :rank]).T
+    real, null = covariance(hits), covariance(rng.random(hits.shape, np.float32) < chance)
+    values, vectors = np.linalg.eigh(real)
+    above = int((values > np.linalg.eigvalsh(null)[-1] + 1e-6).sum())
+    groups = _varimax(vectors[:, ::-1][:, : min(2 * above + SPARE_GROUPS, len(focal) // 2, most)]).T
     groups *= np.sign((groups**3).sum(1, keepdims=True))
     # Two groups that avoid each other share one direction, with a group at each end.
-    groups = np.vstack([groups, -groups[-groups.min(1) > SECOND_END * groups.max(1)]])[:most].clip(0)
+    groups = np.vstack([groups, -groups[-groups.min(1) > SECOND_END * groups.max(1)]]).clip(0)
+    groups = np.vstack([_overlooked(real, null, groups), groups])[:most]
     rank, frequency = len(groups), hits.sum(0)
     seeds = list(groups**2 / (groups**2).max(1, keepdims=True, initial=1e-9) * frequency / 2)
     seeds.sort(key=lambda seed: -seed.sum())
@@ -49,6 +48,22 @@ def focal_seeds(
     for gene in single[: most - rank]:
         seeds.append((np.arange(len(focal)) == gene) * (frequency[gene] / 2 + 1))
     return np.array(seeds), min(supported, most)
+
+
+def _overlooked(real: np.ndarray, null: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Genes with their closest partners, where these stand above noise and resemble none of the groups.
+
+    Where drivers make up much of the burden, holding burden fixed removes one factor from the spectrum.
+    """
+    strength, noise = (np.sort(table.clip(0))[:, -PARTNERS:].sum(1) for table in (real, null))
+    known = groups / (np.linalg.norm(groups, axis=1, keepdims=True) + 1e-9)
+    for gene in np.argsort(-strength)[: (strength > noise.max() + 1e-6).sum()]:
+        group = np.where(real[gene] >= np.sort(real[gene])[-PARTNERS:][0], real[gene].clip(0), 0.0)
+        group[gene] = group.max()
+        group /= np.linalg.norm(group)
+        if (known @ group).max() < SAME_GROUP and len(known) < len(groups) + MOST_OVERLOOKED:
+            known = np.vstack([known, group])
+    return known[len(groups) :]
 
 
 def _mask(cohort: Cohort, tumors: np.ndarray, genes: np.ndarray) -> np.ndarray | float:

@@ -49,10 +49,10 @@ def plan(cohort: Cohort, settings: Settings) -> Structure:
 def first_counts(
     cohort: Cohort, structure: Structure, rng: np.random.Generator, resample: bool
 ) -> np.ndarray:
-    """Rough mutation counts, (factors, genes). With ``resample`` they come from a bootstrap of the tumors."""
+    """Rough mutation counts, (factors, genes). With ``resample``, from three quarters of the tumors."""
     rates, sample = rates_of(cohort), _some_tumors(cohort, rng)
     if resample:
-        sample = rng.choice(sample, len(sample))
+        sample = rng.permutation(sample)[: -(-3 * len(sample) // 4)]
     counts = np.zeros((structure.n_factors, len(cohort.genes)))
     focal = np.asarray(structure.focal_genes)
     counts[: structure.n_broad] = broad_counts(cohort, rates, sample, focal, structure.n_broad, rng)

@@ -67,7 +67,7 @@ def solve(
 ) -> Solution:
     """Fit until the leave-one-out trace levels off, or for about ``max_steps`` minibatch steps.
 
-    With ``resample``, the start is read off a bootstrap of the tumors.
+    With ``resample``, the start is read off a random three quarters of the tumors.
     """
     run = Optimizer(cohort, structure, design, np.random.default_rng(seed), resample)
     n_batches = len(run.batches)

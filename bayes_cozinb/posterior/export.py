@@ -23,7 +23,8 @@ PRIOR_DRAWS = 500
 PREDICTIVE_VALUES = 5e7
 
 
-@partial(jax.jit, static_argnums=1)
+# It runs once and briefly, so optimizing it would cost more than it saves.
+@partial(jax.jit, static_argnums=1, compiler_options={"xla_backend_optimization_level": 0})
 def _prior_sites(structure: Structure, n_covariates: int, keys: jax.Array) -> Sites:
     def one(key: jax.Array) -> Sites:
         trace = handlers.trace(handlers.seed(upper_block, key)).get_trace(

@@ -20,11 +20,22 @@ def test_planted_factors_come_back_and_spare_ones_are_dropped(vi, planted):
     assert vi.posterior.info["converged"]
 
 
-def test_planted_correlations_are_called_with_their_sign_and_no_other_is(vi, planted):
-    table = correlations_with_truth(vi, planted[1])
+def directions(fit, truth):
+    table = correlations_with_truth(fit, truth)
     expected = np.select([table.truth > 0.1, table.truth < -0.1], ["positive", "negative"], "uncertain")
     assert sorted(set(expected)) == ["negative", "positive", "uncertain"]
-    assert list(table.direction) == list(expected)
+    return table.direction.to_numpy(), expected
+
+
+def test_planted_correlations_are_called_with_their_sign_and_no_other_is():
+    cohort, truth = cz.simulate("panel")
+    np.testing.assert_array_equal(*directions(cz.fit(cohort), truth))
+
+
+def test_in_a_small_panel_svi_may_miss_a_correlation_and_refinement_does_not(vi, refined, planted):
+    called, expected = directions(vi, planted[1])
+    assert ((called == expected) | (called == "uncertain")).all()
+    np.testing.assert_array_equal(*directions(refined, planted[1]))
 
 
 def test_the_seed_fixes_the_result(vi, planted):
@@ -43,6 +54,7 @@ def test_shared_variables_have_distributions(vi):
 def test_stopping_early_warns(planted):
     with pytest.warns(UserWarning, match="before its trace levelled off"):
         fit = cz.fit(planted[0], max_steps=25)
+    fit.posterior.tables["stability"] = pd.DataFrame({"restart_cosine": 1.0}, fit.posterior.factors)
     assert cz.diagnose(fit).verdict == "not converged"
 
 
