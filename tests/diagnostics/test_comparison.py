@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import bayes_cozinb as cz
 
@@ -10,9 +11,27 @@ def altered(fit, **variables):
     return cz.Fit(replace(fit.posterior, draws=fit.posterior.draws.assign(variables), tables={}))
 
 
-def test_an_independent_run_agrees(vi, refined):
-    comparison = cz.compare(vi.refine(draws=200, warmup=150, thin=1, seed=1), refined)
-    assert set(comparison.quantities.verdict[["loadings", "p", "activity"]]) == {"agrees"}
+def resampled(fit, seed):
+    """Independent draws from the fit's pooled draws: a run that has converged, with a known law."""
+    rng, draws = np.random.default_rng(seed), fit.posterior.draws
+    shape = draws.gamma0.shape
+    chosen = {
+        dim: xr.DataArray(rng.integers(n, size=shape))
+        for dim, n in zip(("chain", "draw"), shape, strict=True)
+    }
+    mixed = draws.isel(chosen).drop_vars(["chain", "draw"]).rename(dim_0="chain", dim_1="draw")
+    mixed = mixed.assign_coords(chain=draws.chain, draw=draws.draw)
+    return cz.Fit(replace(fit.posterior, draws=mixed, tables={}))
+
+
+@pytest.fixture(scope="module")
+def reference(refined):
+    return resampled(refined, 0)
+
+
+def test_an_independent_run_agrees(refined, reference):
+    comparison = cz.compare(resampled(refined, 1), reference)
+    assert set(comparison.verdicts.verdict) == {"agrees"}
     assert comparison.unmatched == {"reference": [], "fit": []}
     # The stated Monte Carlo errors must be the real ones: standardized differences have unit spread.
     details = comparison.details.query("quantity in ['p', 'activity']")
@@ -24,11 +43,11 @@ def test_an_independent_run_agrees(vi, refined):
 @pytest.mark.parametrize(
     ("scale", "shift", "verdict"), [(0.5, 0, "too narrow"), (2, 0, "too wide"), (1, 1, "shifted")]
 )
-def test_wrong_loadings_are_caught(refined, scale, shift, verdict):
-    phi = refined.posterior.draws.phi
+def test_wrong_loadings_are_caught(reference, scale, shift, verdict):
+    phi = reference.posterior.draws.phi
     mean, sd = phi.mean(("chain", "draw")), phi.std(("chain", "draw"))
-    wrong = altered(refined, phi=(scale * (phi - mean) + mean + shift * sd))
-    row = cz.compare(wrong, refined).quantities.loc["loadings"]
+    wrong = altered(reference, phi=(scale * (phi - mean) + mean + shift * sd))
+    row = cz.compare(wrong, reference).quantities.loc["loadings"]
     assert (row.verdict, row.sd_ratio, row.abs_shift) == (
         verdict,
         pytest.approx(scale, 1e-3),
@@ -36,10 +55,10 @@ def test_wrong_loadings_are_caught(refined, scale, shift, verdict):
     )
 
 
-def test_there_is_no_verdict_where_the_reference_has_not_converged(vi, refined):
-    phi = refined.posterior.draws.phi.copy()
+def test_there_is_no_verdict_where_the_reference_has_not_converged(vi, reference):
+    phi = reference.posterior.draws.phi.copy()
     phi[0] += 3 * phi.std(("chain", "draw"))
-    verdicts = cz.compare(vi, altered(refined, phi=phi)).quantities.verdict
+    verdicts = cz.compare(vi, altered(reference, phi=phi)).quantities.verdict
     assert verdicts["loadings"] == "no verdict" != verdicts["p"]
 
 

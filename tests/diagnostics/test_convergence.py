@@ -84,7 +84,8 @@ def test_labels_that_switch_within_a_chain_are_undone_in_every_variable(vi, monk
         ("factor_correlation", 0.15),
     ):
         np.testing.assert_allclose(draws[name].mean("draw"), plain.draws[name].mean("draw"), atol=tolerance)
-    assert np.abs(draws.b.mean("draw").to_numpy() - plain.draws.b.mean("draw").to_numpy()).mean() < 0.05
+    # Two runs of 60 draws differ by about 0.05 here; the gates of two different factors by 0.3.
+    assert np.abs(draws.b.mean("draw").to_numpy() - plain.draws.b.mean("draw").to_numpy()).mean() < 0.1
 
 
 def test_variational_draws_get_no_r_hat_and_are_judged_by_restarts(vi):
@@ -102,7 +103,8 @@ def test_planted_factors_are_reproducible_and_an_invented_one_is_not(vi):
     table = cz.Fit(
         replace(vi.posterior, summary=vi.posterior.summary.assign(phi_mean=phi), tables={})
     ).factors()
-    assert (table.index[-1], table.stability.iloc[-1]) == ("F1", "depends on the start")
+    assert table.stability["F1"] == "depends on the start"
+    assert (table.stability == "reproducible").is_monotonic_decreasing
 
 
 def test_init_must_have_the_same_genes_and_model(vi, planted):
