@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.nn import sigmoid
 
-from bayes_cozinb.generative.networks import Layers, forward, new_layers
+from bayes_cozinb.generative.networks import Layers, forward_on_pairs, new_layers
 from bayes_cozinb.generative.settings import Settings
 from bayes_cozinb.generative.structure import Structure
 
@@ -30,8 +30,7 @@ def gate_logits(structure: Structure, base: Array, h: Array, locations: Array) -
     linear = h @ locations.T
     if not structure.decoder:
         return base + linear
-    pairs = jnp.concatenate(jnp.broadcast_arrays(h[..., None, :], locations), axis=-1)
-    out = forward(structure.decoder, pairs)
+    out = forward_on_pairs(structure.decoder, h, locations)
     centre = base + out[..., 0] + (linear if structure.settings.hyper.generalized else 0.0)
     spread = _LARGEST_SD * sigmoid(out[..., 1] - 1.0)
     # Integrate the rarer outcome, whose probability keeps its precision.

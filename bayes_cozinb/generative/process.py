@@ -92,7 +92,7 @@ def allocation(
 
     logits = jnp.full((*u.shape[:-1], structure.n_ungated), ALWAYS_ON, u.dtype)
     if structure.n_gated:
-        base = sites["logit_pi"]
+        base = sites["logit_pi"] + jnp.zeros_like(u)
         if generalized:
             base = base + sites["gate_slope"] * u + sites["gate_curve"] * u**2
         if "covariate_effect" in sites:

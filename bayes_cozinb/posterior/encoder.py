@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array
 from jax.nn import sigmoid
 
-from bayes_cozinb.generative.networks import Layers, forward, new_layers
+from bayes_cozinb.generative.networks import Layers, embedded, forward, new_layers
+from bayes_cozinb.generative.process import allocation
 from bayes_cozinb.generative.structure import Structure
-from bayes_cozinb.posterior.local import CERTAIN, Problem, Tumors, law_at, per_tumor
+from bayes_cozinb.posterior.local import CERTAIN, Problem, Tumors, per_tumor
 
 
 class Encoder(NamedTuple):
@@ -37,7 +38,8 @@ def encode(encoder: Encoder, problem: Problem) -> Tumors:
     """A first guess at each tumor. Without layers it is the guess that the network corrects."""
     structure, batch = problem.structure, problem.batch
     size = 1 + structure.n_dimensions
-    typical = law_at(problem, jnp.zeros((len(batch.tumor), size)))
+    centre = {"logit_p": jnp.zeros(len(batch.tumor)), "h": jnp.zeros((1, structure.n_dimensions))}
+    typical = allocation(structure, problem.sites | centre, batch.covariates, problem.log_exposure)
     mixture = (0.02 + sigmoid(typical.logits)) * typical.r * jnp.exp(typical.log_s)
     counts = jnp.zeros(())
     for block, phi in zip(batch.blocks, problem.phi, strict=True):
@@ -52,7 +54,7 @@ def encode(encoder: Encoder, problem: Problem) -> Tumors:
         genes = jnp.log1p(counts) - jnp.log1p(jnp.exp(burden) * mixture)
         if encoder.embedding is not None:
             block = batch.blocks[0]
-            chunks = jnp.einsum("cw,cwe->ce", block.count, encoder.embedding[block.gene])
+            chunks = embedded(encoder.embedding, block.gene, block.count)
             summed = jax.ops.segment_sum(chunks, block.row, len(batch.tumor))
             genes = jax.nn.silu(summed * jax.lax.rsqrt(1 + counts.sum(1, keepdims=True)))
         coverage = jnp.log(expected / mixture.sum(1, keepdims=True))
