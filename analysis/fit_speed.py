@@ -3,10 +3,13 @@
 python -m analysis.fit_speed DATA_FOLDER
 """
 
+import os
 import resource
 import time
 import warnings
 from importlib import import_module
+
+import bayes_cozinb as cz
 
 
 def timed(job):
@@ -17,21 +20,27 @@ def timed(job):
 def lda(train):
     """Only the sweeps are timed, on both cores."""
     model = import_module("tomotopy").LDAModel(k=10, eta=0.6, seed=0)
-    counts, genes = train.counts, train.genes.to_numpy()
-    for first, last in zip(counts.indptr[:-1], counts.indptr[1:], strict=True):
-        if last > first:
-            model.add_doc(list(genes[counts.indices[first:last]].repeat(counts.data[first:last])))
+    for words in filter(None, import_module("analysis.baselines.installed").documents(train)):
+        model.add_doc(words)
     with warnings.catch_warnings(action="ignore"):
         return timed(lambda: model.train(1000, workers=2))[1]
 
 
-def main():
+def first_fit(max_steps=None):
+    """A process's first fit, the validation tumors, and the seconds of the import and of the fit."""
     api, importing = timed(lambda: import_module("bayes_cozinb.api"))
-    import_module("jax").config.update("jax_enable_compilation_cache", False)
     common = import_module("analysis.common")
     train, validation = common.splits(common.tcga(common.data_folder()))
-    fit, cold = timed(lambda: api.fit(train, seed=0))
-    warm = [timed(lambda seed=seed: api.fit(train, seed=seed))[1] for seed in range(3)]
+    with warnings.catch_warnings(action="ignore"):
+        fit, seconds = timed(lambda: api.fit(train, max_steps=max_steps))
+    return fit, validation, importing, seconds
+
+
+def main():
+    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+    fit, validation, importing, cold = first_fit()
+    train = fit.cohort
+    warm = [timed(lambda seed=seed: cz.fit(train, seed=seed))[1] for seed in range(3)]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     peer, compiled = lda(train), sum(warm) / len(warm)
     print(f"import {importing:.1f} s; peak memory {peak:.2f} GB; tomotopy {peer:.1f} s")

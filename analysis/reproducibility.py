@@ -11,8 +11,8 @@ from analysis.common import data_folder, tcga
 from bayes_cozinb.posterior.result import match_factors
 
 
-def halves(cohort):
-    first = np.random.default_rng(2027).permutation(len(cohort.tumors)) % 2 == 0
+def halves(cohort, seed):
+    first = np.random.default_rng(seed).permutation(len(cohort.tumors)) % 2 == 0
     fits = [cz.fit(cohort.subset(tumors=half)) for half in (first, ~first)]
     for fit, other in (fits, fits[::-1]):
         table = fit.factors()[["top_genes", "stability"]].join(
@@ -22,7 +22,6 @@ def halves(cohort):
         print(table[called])
         for name, rows in (("reproducible", table[called]), ("others", table[~called])):
             print(f"{name}: {(rows.cosine >= 0.8).sum()} of {len(rows)} match in the other half", flush=True)
-    return fits[0].cohort
 
 
 def without_structure(cohort):
@@ -38,9 +37,11 @@ def without_structure(cohort):
 
 
 if __name__ == "__main__":
-    half = halves(tcga(data_folder()))
+    whole = tcga(data_folder())
+    for seed in (2027, 1, 2):
+        halves(whole, seed)
     for name, null in (
-        ("TCGA, dealt", without_structure(half)),
+        ("TCGA, dealt", without_structure(cz.select(whole, len(whole.tumors) // 2, None))),
         ("panel", cz.simulate("panel", factors=0)[0]),
     ):
         print(name, cz.fit(null).factors()[["kind", "stability"]], sep="\n", flush=True)

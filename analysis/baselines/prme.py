@@ -49,7 +49,9 @@ def local_fit(
     def step(_: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         z, weight = ratio(*state)
         a = shape + batch.by_tumor(z * jnp.einsum("cw,cwk->ck", weight, phi))
-        return a, inverse_scale + burden / (state[0] / state[1]).sum(1, keepdims=True)
+        b = inverse_scale + burden / (state[0] / state[1]).sum(1, keepdims=True)
+        # The counts say nothing of Z's overall scale, so it is set to its optimum, or f would drift after it.
+        return a, b * (a / b * inverse_scale).sum(1, keepdims=True) / shape.sum()
 
     a = shape + (1 + burden / len(shape)) * jnp.ones_like(inverse_scale)
     a, b = jax.lax.fori_loop(0, steps, step, (a, inverse_scale * (1 + burden / shape.sum())))

@@ -35,9 +35,9 @@ class Score:
 
 def summarize(tumors: pd.DataFrame) -> Score:
     """Pooled and per-tumor gain from columns ``bits`` and ``mutations``; also serves paired differences."""
-    pooled, each = tumors.bits.sum() / tumors.mutations.sum(), tumors.bits / tumors.mutations
+    pooled, each = tumors.bits.sum(skipna=False) / tumors.mutations.sum(), tumors.bits / tumors.mutations
     pooled_se = (tumors.bits - pooled * tumors.mutations).sem() / tumors.mutations.mean()
-    return Score(float(pooled), float(pooled_se), float(each.mean()), float(each.sem()), tumors)
+    return Score(float(pooled), float(pooled_se), float(each.mean(skipna=False)), float(each.sem()), tumors)
 
 
 def gain(
