@@ -21,7 +21,7 @@ def _anndata() -> Any:
     try:
         import anndata
     except ImportError as error:
-        raise InputError("AnnData needs the anndata package: pip install 'bayes_cozinb[anndata]'.") from error
+        raise InputError("AnnData needs the anndata package: pip install anndata.") from error
     return anndata
 
 

@@ -30,7 +30,7 @@ def read_vcf(path: Path, tumor: str | None) -> Calls:
         from cyvcf2 import VCF
         from cyvcf2.cyvcf2 import set_htslib_log_level
     except ImportError as error:
-        raise InputError("Reading a VCF needs cyvcf2: pip install 'bayes_cozinb[vcf]'.") from error
+        raise InputError("Reading a VCF needs cyvcf2: pip install cyvcf2.") from error
     set_htslib_log_level(0)
     with TemporaryDirectory() as folder:
         plain = Path(folder, "plain.vcf")

@@ -15,6 +15,8 @@ from scipy import sparse, special
 LEADING = 5
 LEAST_LIFT = 1.5  # observed over expected; large cohorts make any slight misfit significant
 LEAST_MUTATIONS = 15
+REGROWTH_TUMORS = 10_000
+LEAST_SURPRISE = 1.5  # sds of co-mutation, for a gene to join a regrown factor
 CREDIT = 0.025  # nats for each mutation kept: chance clusters stay small
 LEAST_EVIDENCE = 2.0  # nats, after paying for the choice of genes
 
@@ -56,6 +58,40 @@ def evidence(
         owned = focal[:, genes].argmax(0) == k
         result[k] = max(together.max(), (early.max(0) * owned).max() - np.log(3 * n_genes))
     return np.where(focal.sum(1) >= LEAST_MUTATIONS, result + CREDIT * focal.sum(1), -np.inf)
+
+
+def regrown(
+    counts: sparse.csc_array,
+    sequenced: np.ndarray,
+    panel: np.ndarray,
+    focal: np.ndarray,
+    theta: np.ndarray,
+    phi: np.ndarray,
+    earned: np.ndarray,
+) -> np.ndarray:
+    """Fresh counts, (factors, genes), for factors that may have failed for being a piece of a real one.
+
+    A piece cannot show that its genes go together. So its leading gene is joined with its closest partners
+    among the genes that no other factor accounts for, and the group faces the next pruning.
+    """
+    some = slice(None, None, -(-len(theta) // REGROWTH_TUMORS))
+    x = (counts[some] > 0).toarray().astype(np.float32)
+    chance = _passenger_chance(x, theta[some] @ phi * sequenced[panel[some]])
+    seen, expected, frequency = x.T @ x, chance.T @ chance, (counts > 0).sum(axis=0)
+    surprise, fresh = (seen - expected) / np.sqrt(expected + 1), np.zeros_like(focal)
+    free = focal[earned].sum(0) < frequency / 2
+    for k in np.argsort(-focal.sum(1)):
+        group = [focal[k].argmax()]
+        if earned[k] or focal[k].sum() < LEAST_MUTATIONS or not free[group[0]]:
+            continue
+        while len(group) < LEADING:
+            free[group] = False
+            closeness = free * surprise[group].sum(0) / np.sqrt(len(group))
+            if closeness.max() < LEAST_SURPRISE:
+                break
+            group.append(closeness.argmax())
+        fresh[k, group], free[group] = (len(group) > 1) * frequency[group] / 2, False
+    return fresh
 
 
 def _passenger_chance(hits: np.ndarray, rates: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import optax
 
-from bayes_cozinb.data.cohort import Cohort
+from bayes_cozinb.data.cohort import Cohort, Panels
 from bayes_cozinb.errors import FitError
 from bayes_cozinb.generative.covariates import Term
 from bayes_cozinb.generative.kernels import new_decoder
@@ -79,7 +79,7 @@ def solve(
         run.take_round(cooling.pop(0) if converged else 1.0)
         while checks and run.steps >= checks[0]:
             checks.pop(0)
-            run.prune()
+            run.prune(last=not checks)
         converged = converged or (run.steps >= least and _has_levelled(list(run.trace.values())))
         advance(1 - np.exp(-2 * run.steps / least))
     return run.solution(converged)
@@ -130,7 +130,7 @@ class Optimizer:
         )
         self.fixed, self.state, self.batches = jax.device_put((fixed, state, batches))
         self.memory = [jax.device_put(_zeros(memory)) for _ in batches]
-        self.steps, self.trace = 0, dict[int, float]()
+        self.steps, self.started, self.trace = 0, 0, dict[int, float]()
         self.evidence, self.truncated = np.zeros(structure.n_focal), False
         self.baseline = _frequency_log_probability(cohort)
 
@@ -142,7 +142,9 @@ class Optimizer:
             for i in self.rng.permutation(n_batches):
                 now = svi_step.Schedule(
                     rate=np.float32(rate * min((self.steps + 1) / ROUND, 1)),
-                    start_weight=np.float32(max(1 - self.steps / max(2 * n_batches, ROUND), 0)),
+                    start_weight=np.float32(
+                        max(1 - (self.steps - self.started) / max(2 * n_batches, ROUND), 0)
+                    ),
                     signs=np.float32(2 * self.rng.integers(2, size=size) - 1),
                     noise=self.rng.standard_normal(size, np.float32),
                     key=self.rng.integers(2**32, size=2, dtype=np.uint32),
@@ -163,23 +165,44 @@ class Optimizer:
         )
         return tumors._replace(active=tumors.active * self.used)
 
-    def prune(self) -> None:
-        """Drop the focal factors without evidence, and the weakest beyond the truncation level."""
-        structure, panels = self.structure, self.cohort.panels
+    def prune(self, last: bool) -> None:
+        """Drop the focal factors without evidence, and the weakest beyond the truncation level.
+
+        Where passengers are too few for several broad factors, pieces of a factor get a second start.
+        """
+        structure = self.structure
         genes, n_broad = structure.focal_genes, structure.n_broad
         counts, theta = np.asarray(self.state.counts[-1]).T.clip(0), self.tumors().mean[:, :n_broad]
         phi = (counts[:n_broad] + structure.broad_prior[genes]) / (
             structure.broad_rate[genes] + theta.sum(0)[:, None]
         )
-        masks: tuple[Any, Any] = (
-            (np.ones((1, len(genes))), [0]) if panels is None else (panels.masks[:, genes], panels.index)
+        panels = self.cohort.panels or Panels(
+            np.ones((1, len(self.cohort.genes)), bool), np.zeros(len(theta), int)
         )
-        found = pruning.evidence(self.cohort.counts[:, genes].tocsc(), *masks, counts[n_broad:], theta, phi)
+        given = (
+            self.cohort.counts[:, genes].tocsc(),
+            panels.masks[:, genes],
+            panels.index,
+            counts[n_broad:],
+            theta,
+            phi,
+        )
+        found = pruning.evidence(*given)
         self.evidence = np.where(self.used[n_broad:], found, -np.inf)
         earned, room = self.evidence > pruning.LEAST_EVIDENCE, structure.settings.factors - n_broad
         self.used[n_broad:] = earned & (np.argsort(np.argsort(-self.evidence)) < room)
         self.truncated |= bool(earned.sum() > room)
+        if not last and n_broad == 1:
+            self.restart(pruning.regrown(*given, earned))
         self.fixed = self.fixed._replace(used=jax.device_put(self.used.copy()))
+
+    def restart(self, focal_counts: np.ndarray) -> None:
+        """Lend these counts to the focal factors' loadings for a while, as at the start."""
+        n_broad, counts = self.structure.n_broad, np.zeros((self.structure.n_factors, len(self.cohort.genes)))
+        counts[n_broad:, self.structure.focal_genes] = focal_counts
+        self.used[n_broad:] += focal_counts.any(1)
+        self.fixed = self.fixed._replace(start=jax.device_put(to_tables(self.structure, counts)))
+        self.started = self.steps
 
     def solution(self, converged: bool) -> Solution:
         (normals, decoder, encoder), tumors = jax.device_get(self.state.learned), self.tumors()

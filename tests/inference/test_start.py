@@ -6,6 +6,7 @@ from scipy import sparse
 import bayes_cozinb as cz
 from bayes_cozinb.data.cohort import Panels
 from bayes_cozinb.generative.settings import choose
+from bayes_cozinb.inference import pruning
 from bayes_cozinb.inference.start import first_counts, plan
 
 
@@ -49,3 +50,16 @@ def test_broad_factors_are_counted_and_drivers_become_focal_genes():
         structure = plan(cohort_of(counts), choose())
         assert structure.n_broad == expected
         assert set(range(5)) <= set(structure.focal_genes)
+
+
+def test_a_piece_of_a_factor_regrows_its_partners_and_spares_an_earned_factors_genes():
+    rng = np.random.default_rng(0)
+    rates = np.full((600, 30), 0.1)
+    rates[rng.random(600) < 0.3, :5] = 1.0
+    focal = np.zeros((3, 30))
+    focal[0, 0], focal[1, 1], focal[2, 4] = 120, 100, 150
+    rest = (np.ones((1, 30)), np.zeros(600, int), focal, np.full((600, 1), 3.0), np.full((1, 30), 1 / 30))
+    fresh = pruning.regrown(sparse.csc_array(rng.poisson(rates)), *rest, np.array([False, False, True]))
+    assert set(np.argsort(-fresh[0])[:4]) == {0, 1, 2, 3}
+    assert fresh[0, 4] == 0
+    assert not fresh[1:].any()
