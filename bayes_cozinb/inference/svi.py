@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import jax
@@ -71,7 +72,7 @@ def solve(
     """
     run = Optimizer(cohort, structure, design, np.random.default_rng(seed), resample)
     n_batches = len(run.batches)
-    least = max(least_steps * min(1, SMALL_COHORT / n_batches), LEAST_PASSES * n_batches)
+    least = max(least_steps * min(1.0, SMALL_COHORT / n_batches), LEAST_PASSES * n_batches)
     most: float = max_steps or LONGEST * least
     checks = [share * min(least, most) for share in PRUNING] if structure.n_focal else []
     cooling, converged = list(COOLING), False
@@ -86,8 +87,8 @@ def solve(
 
 
 def _has_levelled(trace: list[float]) -> bool:
-    recent, earlier = np.mean(trace[-WINDOW:]), np.mean(trace[-2 * WINDOW : -WINDOW])
-    return bool(abs(recent - earlier) < WINDOW * TOLERANCE * max(abs(recent), 0.02))
+    recent, earlier = fmean(trace[-WINDOW:]), fmean(trace[-2 * WINDOW : -WINDOW])
+    return abs(recent - earlier) < WINDOW * TOLERANCE * max(abs(recent), 0.02)
 
 
 class Optimizer:
