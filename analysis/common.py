@@ -2,11 +2,13 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import bayes_cozinb as cz
+from bayes_cozinb.generative.simulation import Truth
 from bayes_cozinb.posterior.alignment import Profiles, match, similarity
 
 pd.set_option(
@@ -14,21 +16,21 @@ pd.set_option(
 )
 
 
-def data_folder():
+def data_folder() -> Path:
     if len(sys.argv) < 2 or not Path(sys.argv[1], "tcga").is_dir():
         sys.exit("Give the data folder, which holds tcga/, as the first argument.")
     return Path(sys.argv[1])
 
 
-def tcga(folder, **options):
+def read_tcga(folder: Path, **options: Any) -> cz.Cohort:
     return cz.read(folder / "tcga/mutations.maf.gz", clinical=folder / "tcga/clinical.tsv", **options)
 
 
-def splits(cohort):
+def splits(cohort: cz.Cohort) -> list[cz.Cohort]:
     return [cohort.subset(tumors=cohort.clinical.split == name) for name in ("train", "validation")]
 
 
-def against_truth(fit, truth):
+def against_truth(fit: cz.Fit, truth: Truth) -> pd.DataFrame:
     """For each planted factor, its partner in the fit (None if it has none) and their cosine."""
     found = fit.posterior.profiles()
     cosines = similarity(Profiles(truth.phi.to_numpy(), found.background, truth.structure.n_broad), found)
@@ -40,7 +42,7 @@ def against_truth(fit, truth):
     return pd.DataFrame({"partner": names, "cosine": cosine})
 
 
-def correlations_with_truth(fit, truth):
+def correlations_with_truth(fit: cz.Fit, truth: Truth) -> pd.DataFrame:
     """The fit's correlation table with a column ``truth``, which is NaN for factors that were not planted."""
     planted = {partner: name for name, partner in against_truth(fit, truth).partner.dropna().items()}
     table = fit.correlation()

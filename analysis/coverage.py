@@ -14,6 +14,7 @@ import pandas as pd
 
 import bayes_cozinb as cz
 from analysis.common import against_truth, correlations_with_truth
+from bayes_cozinb.generative.simulation import Truth
 
 KINDS = {
     "exome": {"genes": 600, "passengers": 30, "broad": 2},
@@ -22,7 +23,7 @@ KINDS = {
 FIRST_SEED = 1000
 
 
-def intervals(fit, truth):
+def intervals(fit: cz.Fit, truth: Truth) -> pd.DataFrame:
     """Rows of quantity, lower, upper and truth."""
     partner = against_truth(fit, truth).partner.dropna()
     planted = pd.Series(partner.index, partner.to_numpy())
@@ -47,7 +48,7 @@ def intervals(fit, truth):
     return summary.assign(unmatched=1 - len(partner) / len(truth.r)).reset_index()
 
 
-def study(kind, cohorts):
+def study(kind: str, cohorts: int) -> pd.DataFrame:
     tables = []
     for seed in range(FIRST_SEED, FIRST_SEED + cohorts):
         cohort, truth = cz.simulate(
@@ -61,7 +62,7 @@ def study(kind, cohorts):
     return pd.concat(tables)
 
 
-def summarize(rows):
+def summarize(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.groupby(["fit", "kind", "quantity"]).agg(
         cohorts=("coverage", "size"),
         coverage=("coverage", "mean"),

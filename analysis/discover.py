@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
+from analysis.common import read_tcga
 from bayes_cozinb.data.cohort import Cohort
-from bayes_cozinb.data.reading import read
 
 
 def discover(cohort: Cohort, genes: list[str], strata: str | None = None) -> pd.DataFrame:
@@ -92,10 +92,6 @@ def _table(
             "q_value": stats.false_discovery_control(p_value),
         }
     )
-
-
-def read_tcga(folder: Path) -> Cohort:
-    return read(folder / "tcga/mutations.maf.gz", clinical=folder / "tcga/clinical.tsv")
 
 
 def of_types(cohort: Cohort, types: str) -> Cohort:

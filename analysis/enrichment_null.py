@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from analysis.discover import read_tcga, top_genes
+from analysis.common import read_tcga
+from analysis.discover import top_genes
 from bayes_cozinb.biology.enrichment import FactorDraws, enrichment
 from bayes_cozinb.biology.gene_sets import read_gmt
 

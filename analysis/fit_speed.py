@@ -7,17 +7,19 @@ import os
 import resource
 import time
 import warnings
+from collections.abc import Callable
 from importlib import import_module
+from typing import Any
 
 import bayes_cozinb as cz
 
 
-def timed(job):
+def timed(job: Callable[[], Any]) -> tuple[Any, float]:
     began = time.perf_counter()
     return job(), time.perf_counter() - began
 
 
-def lda(train):
+def lda(train: "cz.Cohort") -> float:
     """Only the sweeps are timed, on both cores."""
     model = import_module("tomotopy").LDAModel(k=10, eta=0.6, seed=0)
     for words in filter(None, import_module("analysis.baselines.installed").documents(train)):
@@ -26,17 +28,17 @@ def lda(train):
         return timed(lambda: model.train(1000, workers=2))[1]
 
 
-def first_fit(max_steps=None):
+def first_fit(max_steps: int | None = None) -> "tuple[cz.Fit, cz.Cohort, float, float]":
     """A process's first fit, the validation tumors, and the seconds of the import and of the fit."""
     api, importing = timed(lambda: import_module("bayes_cozinb.api"))
     common = import_module("analysis.common")
-    train, validation = common.splits(common.tcga(common.data_folder()))
+    train, validation = common.splits(common.read_tcga(common.data_folder()))
     with warnings.catch_warnings(action="ignore"):
         fit, seconds = timed(lambda: api.fit(train, max_steps=max_steps))
     return fit, validation, importing, seconds
 
 
-def main():
+def main() -> None:
     os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
     fit, validation, importing, cold = first_fit()
     train = fit.cohort

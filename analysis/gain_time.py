@@ -21,7 +21,7 @@ from matplotlib.figure import Figure
 
 import bayes_cozinb as cz
 from analysis.baselines import installed
-from analysis.common import data_folder, splits, tcga
+from analysis.common import data_folder, read_tcga, splits
 from analysis.paper.baseline_gain import METRICS, product, score
 
 OURS = "bayes_cozinb, compiled"
@@ -62,7 +62,7 @@ def figure(table: pd.DataFrame) -> Figure:
 
 def main(data: Path, image: Path) -> None:
     warnings.simplefilter("ignore")
-    table = curves(*splits(tcga(data)))
+    table = curves(*splits(read_tcga(data)))
     figure(table).savefig(image, dpi=110)
     ours, final = table[table.model == OURS], table[table.model != OURS].groupby("model").last()
     first = ours[(ours[list(METRICS)] > final[list(METRICS)].max()).all(axis=1)].iloc[0]

@@ -16,7 +16,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from analysis.discover import by_pair, discover, fisher, of_types, read_tcga, top_genes
+from analysis.common import read_tcga
+from analysis.discover import by_pair, discover, fisher, of_types, top_genes
 from bayes_cozinb.biology.pairs import gene_pairs
 from bayes_cozinb.data.cohort import Cohort
 

@@ -9,7 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-from analysis.discover import discover, read_tcga, top_genes
+from analysis.common import read_tcga
+from analysis.discover import discover, top_genes
 from bayes_cozinb.biology.pairs import gene_pairs
 
 

@@ -6,11 +6,14 @@ python -m analysis.prediction DATA_FOLDER paper   the paper's preset: its gain, 
 
 import sys
 import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 import bayes_cozinb as cz
-from analysis.common import data_folder, splits, tcga
+from analysis.common import data_folder, read_tcga, splits
 
 GROUPS = [
     "IDH1 ATRX CIC",
@@ -22,7 +25,9 @@ GROUPS = [
 ]
 
 
-def measure(name, seed, fitting, validation):
+def measure(
+    name: str, seed: int, fitting: Callable[[], cz.Fit], validation: cz.Cohort
+) -> tuple[cz.Fit, dict[str, Any]]:
     began = time.perf_counter()
     fit = fitting()
     seconds = time.perf_counter() - began
@@ -34,18 +39,18 @@ def measure(name, seed, fitting, validation):
     return fit, row
 
 
-def default(folder):
-    (train, validation), rows = splits(tcga(folder)), []
+def default(folder: Path) -> None:
+    (train, validation), rows = splits(read_tcga(folder)), []
     for seed in range(3):
         vi, row = measure("svi", seed, lambda seed=seed: cz.fit(train, seed=seed), validation)
         rows += [row, measure("refined", seed, vi.refine, validation)[1]]
     print(pd.DataFrame(rows).groupby("fit").mean().drop(columns="seed"))
 
 
-def paper(folder):
-    train, validation = splits(tcga(folder))
+def paper(folder: Path) -> None:
+    train, validation = splits(read_tcga(folder))
     measure("paper, non-silent, train", 0, lambda: cz.fit(train, preset="paper"), validation)
-    everything, began = tcga(folder, silent=True), time.perf_counter()
+    everything, began = read_tcga(folder, silent=True), time.perf_counter()
     print(
         cz.fit(everything, preset="paper"), f"\nAll tumors and classes: {time.perf_counter() - began:.0f} s"
     )

@@ -3,11 +3,14 @@
 python -m analysis.recovery
 """
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 import bayes_cozinb as cz
 from analysis.common import against_truth, correlations_with_truth
+from bayes_cozinb.generative.simulation import Truth
 
 SEEDS = range(100, 104)
 SCENARIOS = {
@@ -20,7 +23,7 @@ SCENARIOS = {
 }
 
 
-def panel_z(fit, truth, found):
+def panel_z(fit: cz.Fit, truth: Truth, found: pd.DataFrame) -> float:
     """The largest z of a difference between panels in a factor's activity less its true activity."""
     if fit.cohort.panels is None:
         return np.nan
@@ -31,7 +34,7 @@ def panel_z(fit, truth, found):
     return (by_panel.mean() / by_panel.sem()).abs().max().max()
 
 
-def one(options, seed):
+def one(options: dict[str, Any], seed: int) -> dict[str, float]:
     cohort, truth = cz.simulate(seed=seed, **options)
     fit = cz.fit(cohort, kernel=options.get("kernel"))
     found, pairs = against_truth(fit, truth), correlations_with_truth(fit, truth)

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 
 import bayes_cozinb as cz
-from analysis.common import data_folder, tcga
+from analysis.common import data_folder, read_tcga
 from bayes_cozinb.posterior.result import match_factors
 
 
-def halves(cohort, seed):
+def halves(cohort: cz.Cohort, seed: int) -> None:
     first = np.random.default_rng(seed).permutation(len(cohort.tumors)) % 2 == 0
     fits = [cz.fit(cohort.subset(tumors=half)) for half in (first, ~first)]
     for fit, other in (fits, fits[::-1]):
@@ -24,7 +24,7 @@ def halves(cohort, seed):
             print(f"{name}: {(rows.cosine >= 0.8).sum()} of {len(rows)} match in the other half", flush=True)
 
 
-def without_structure(cohort):
+def without_structure(cohort: cz.Cohort) -> cz.Cohort:
     """The same burdens and gene totals, with the mutations dealt at random."""
     cells = cohort.counts.tocoo()
     tumor, gene = (
@@ -37,7 +37,7 @@ def without_structure(cohort):
 
 
 if __name__ == "__main__":
-    whole = tcga(data_folder())
+    whole = read_tcga(data_folder())
     for seed in (2027, 1, 2):
         halves(whole, seed)
     for name, null in (

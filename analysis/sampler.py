@@ -9,32 +9,36 @@ import sys
 import time
 import warnings
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import bayes_cozinb as cz
-from analysis.common import against_truth, data_folder, tcga
+from analysis.common import against_truth, data_folder, read_tcga
+from bayes_cozinb.diagnostics.comparison import Comparison
+from bayes_cozinb.generative.simulation import Truth
 
 
-def real_subset(folder):
-    cohort = tcga(folder)
+def real_subset(folder: Path) -> cz.Cohort:
+    cohort = read_tcga(folder)
     three = cohort.subset(tumors=cohort.clinical.cancer_type.isin(["LUAD", "LGG", "BRCA"]))
     return cz.select(three, tumors=300, genes=100, by="cancer_type", by_burden=False, equal=True)
 
 
-def sample(cohort, seed, **options):
+def sample(cohort: cz.Cohort, seed: int, **options: Any) -> cz.Fit:
     began = time.perf_counter()
     fit = cz.fit(cohort, method="mcmc", seed=seed, **options)
     print(f"{fit}\n{time.perf_counter() - began:.0f} s", flush=True)
     return fit
 
 
-def planted():
+def planted() -> tuple[cz.Cohort, Truth]:
     return cz.simulate("panel", tumors=500, genes=200, factors=6, seed=0)
 
 
-def simulated(_):
+def simulated(_: Path) -> cz.Fit:
     cohort, truth = planted()
     reference = sample(cohort, 0)
     checks = cz.diagnose(reference).quantities.query(
@@ -54,20 +58,20 @@ def simulated(_):
     return reference
 
 
-def share_agreeing(name, fit, reference):
+def share_agreeing(name: str, fit: cz.Fit, reference: cz.Fit) -> Comparison:
     comparison = cz.compare(fit, reference)
     print(f"{name}:", comparison.verdicts.verdict.value_counts(normalize=True).round(3).to_dict(), flush=True)
     return comparison
 
 
-def halved(fit):
+def halved(fit: cz.Fit) -> cz.Fit:
     """Every draw moved halfway to its mean."""
     draws = fit.posterior.draws
     narrow = {name: (draws[name] + draws[name].mean(("chain", "draw"))) / 2 for name in draws if name != "b"}
     return cz.Fit(replace(fit.posterior, draws=draws.assign(narrow)))
 
 
-def compare(folder):
+def compare(folder: Path) -> None:
     reference = simulated(folder)
     cohort, vi = reference.cohort, cz.fit(reference.cohort)
     share_agreeing("independent MCMC", sample(cohort, 1, thin=4), reference)
@@ -79,7 +83,7 @@ def compare(folder):
         )
 
 
-def real(folder):
+def real(folder: Path) -> None:
     cohort = real_subset(folder)
     first, second = sample(cohort, 0), sample(cohort, 1, thin=10)
     diagnosis, comparison = cz.diagnose(first), share_agreeing("independent MCMC", second, first)

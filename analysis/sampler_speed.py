@@ -8,6 +8,7 @@ import sys
 import time
 import warnings
 from contextlib import nullcontext
+from typing import Any
 from unittest import mock
 
 import jax
@@ -23,20 +24,21 @@ from analysis.sampler import real_subset
 from bayes_cozinb.diagnostics.chains import gather, labels_of, statistic
 from bayes_cozinb.inference import fitting, gibbs
 from bayes_cozinb.posterior.alignment import Profiles, permutation, similarity
+from bayes_cozinb.posterior.result import Posterior
 
 
-def ess(draws):
+def ess(draws: Any) -> np.ndarray:
     return statistic("ess", np.asarray(draws, float), method="bulk")
 
 
-def ours(vi, sampling):
+def ours(vi: cz.Fit, sampling: fitting.Sampling) -> tuple[Posterior, float]:
     fitting.fit_from(vi.posterior, vi.cohort, 0, sampling._replace(draws=4, warmup=2, thin=1), False)
     began = time.perf_counter()
     posterior = fitting.fit_from(vi.posterior, vi.cohort, 0, sampling, False)
     return posterior, time.perf_counter() - began
 
 
-def against_nuts(cohort):
+def against_nuts(cohort: cz.Cohort) -> None:
     """Both start from the same variational fit, and run two chains on two cores, warm-up included."""
     with warnings.catch_warnings(action="ignore"):
         vi = cz.fit(cohort, factors=5, gates=False)
@@ -78,12 +80,12 @@ def against_nuts(cohort):
 
 
 @jax.jit
-def _jax_assign(key, theta, phi):
+def _jax_assign(key: jax.Array, theta: jax.Array, phi: jax.Array) -> jax.Array:
     running = jnp.cumsum(theta * phi, 1)
     return (running[:, :-1] <= jax.random.uniform(key, (len(theta), 1)) * running[:, -1:]).sum(1)
 
 
-def uncollapsed_sweep(chain):
+def uncollapsed_sweep(chain: gibbs.Chain) -> None:
     """The step that vectorizes: every assignment at once given ``theta`` and ``phi``, then ``phi``."""
     tumor, gene, factor = chain.mutations
     key = chain.rng.integers(2**32, size=2, dtype=np.uint32)
@@ -93,7 +95,7 @@ def uncollapsed_sweep(chain):
     chain.mean_phi = chain.phi = weights / chain.factor_sums(weights)[chain.factor]
 
 
-def moves(cohort):
+def moves(cohort: cz.Cohort) -> None:
     vi, rows, usual = cz.fit(cohort), {}, gibbs.Moves()
     variants = {
         "all moves": usual,

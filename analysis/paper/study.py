@@ -9,7 +9,7 @@ import pandas as pd
 
 import bayes_cozinb as cz
 from analysis.baselines.hotnet import Diffusion, diffusion
-from analysis.common import splits, tcga
+from analysis.common import read_tcga, splits
 from bayes_cozinb.data.cohort import Cohort
 from bayes_cozinb.fitted import Fit
 
@@ -55,7 +55,7 @@ class Study:
 
 @cache
 def _splits(study: Study, silent: bool) -> list[Cohort]:
-    cohort = tcga(study.data, silent=silent)
+    cohort = read_tcga(study.data, silent=silent)
     if study.quick:
         cohort = cohort.subset(tumors=cohort.clinical.cancer_type.isin([*PAPER_TYPES, "READ"]))
         cohort = cz.select(cohort, tumors=480, genes=400, by="cancer_type", equal=True)
