@@ -28,9 +28,10 @@ OURS = "bayes_cozinb, compiled"
 RUNS: dict[str, tuple[Callable[..., Any], tuple[int | None, ...]]] = {
     OURS: (product, (25, 50, 100, 200, None)),
     "tomotopy LDA": (partial(installed.tomotopy_lda, workers=0), (100, 300, 1000)),
-    "tomotopy CTM": (partial(installed.tomotopy_ctm, workers=0), (30, 100, 500)),
-    "scikit-learn LDA": (installed.sklearn_lda, (2, 6, 20)),
-    "scikit-learn KL-NMF": (installed.sklearn_nmf, (20, 60, 200)),
+    "tomotopy CTM": (partial(installed.tomotopy_ctm, workers=0), (20, 100)),
+    "scikit-learn LDA, prior 1": (installed.sklearn_lda, (4, 20)),
+    "scikit-learn LDA, prior 0.3": (partial(installed.sklearn_lda, prior=0.3), (4, 20)),
+    "scikit-learn KL-NMF": (installed.sklearn_nmf, (40, 200)),
 }
 
 
@@ -56,7 +57,7 @@ def figure(table: pd.DataFrame) -> Figure:
         axes.set(xscale="log", xlabel="Seconds to fit", ylabel=f"Gain in bits, {metric.replace('_', ' ')}")
         axes.set_xticks([1, 3, 10, 30], ["1", "3", "10", "30"])
         axes.set_ylim(bottom=max(table[metric].min(), -0.04) - 0.003)
-    page.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    page.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     return page
 
 

@@ -23,6 +23,7 @@ from bayes_cozinb.generative.networks import forward, forward_on_pairs, new_laye
 
 DIMENSIONS, DECODER = 20, (80, 80, 80)
 TRAINING_STEPS, PREDICTION_STEPS = 12, 50
+LARGEST_MU = 6.0  # no prior holds the mean of f, and an unused topic's would fall until exp(-f) overflows
 ADAM = optax.adam(1e-3)
 
 
@@ -30,6 +31,7 @@ def prior_of(weights: Any, batch: Minibatch, beta: float) -> tuple[jax.Array, ..
     """``h``, the shapes of ``Z``, and the means of ``f`` and of ``exp(-f)``."""
     h = forward(weights["encoder"], jax.nn.silu(batch.embed(weights["embedding"])))
     mu, spread = jnp.moveaxis(forward_on_pairs(weights["decoder"], h, weights["l"]), -1, 0)
+    mu = LARGEST_MU * jnp.tanh(mu / LARGEST_MU)
     left = jnp.r_[0.0, jnp.cumsum(jax.nn.log_sigmoid(-weights["sticks"]))]
     shape = beta * jnp.exp(left + jnp.r_[jax.nn.log_sigmoid(weights["sticks"]), 0.0])
     return h, shape, mu, jnp.exp(jax.nn.sigmoid(spread - 2) / 2 - mu)

@@ -35,7 +35,7 @@ def decode(weights: Any, log_theta: jax.Array) -> jax.Array:
 
 
 def prodlda(
-    train: Cohort, topics: int = 100, rate: float = 1e-3, passes: int = 20, decay: float = 0.0
+    train: Cohort, topics: int = 100, rate: float = 3e-3, passes: int = 20, decay: float = 0.3
 ) -> Predict:
     rng, n_genes = np.random.default_rng(0), len(train.genes)
     *hidden, (last, _) = new_layers(rng, (topics, WIDTH, WIDTH, n_genes))

@@ -54,6 +54,8 @@ def log_chances(predict: Predict, cohort: Cohort) -> pd.DataFrame:
     held = np.random.default_rng(0).binomial(cells.data, HELD_SHARE)
     shown = replace(cohort, counts=sparse.csr_array((cells.data - held, cells.coords), cells.shape))
     bits = held * np.log2(normalized(predict(shown))[cells.coords])
+    if not np.isfinite(bits).all():
+        raise cz.FitError("A held-out mutation has no finite log chance.")
     return pd.DataFrame({"bits": bits, "mutations": held}).groupby(cells.row).sum().query("mutations > 0")
 
 

@@ -68,7 +68,7 @@ def _refits(posterior: Posterior, progress: bool) -> list[Profiles]:
     def refit(i: int, advance: Callable[[float], None]) -> Profiles:
         design = design_of(parts[i], posterior.predictor.terms)
         solution = svi.solve(
-            parts[i], structure, design, seeds[i], None, i < RESTARTS, svi.LOADINGS_STEPS, advance
+            parts[i], structure, design, seeds[i], None, i < RESTARTS, svi.LOADINGS_STEPS, advance, cohort
         )
         live = solution.counts.sum(1) >= LIVE_MUTATIONS / 2
         return Profiles(solution.phi[live], structure.background, int(live[: structure.n_broad].sum()))

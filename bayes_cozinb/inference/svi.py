@@ -65,12 +65,14 @@ def solve(
     resample: bool = False,
     least_steps: int = LEAST_STEPS,
     advance: Callable[[float], None] = lambda done: None,
+    whole: Cohort | None = None,
 ) -> Solution:
     """Fit until the leave-one-out trace levels off, or for about ``max_steps`` minibatch steps.
 
-    With ``resample``, the start is read off a random three quarters of the tumors.
+    With ``resample``, the start is read off a random three quarters of the tumors. A cohort that is part of
+    a ``whole`` one reuses its compiled program.
     """
-    run = Optimizer(cohort, structure, design, np.random.default_rng(seed), resample)
+    run = Optimizer(cohort, structure, design, np.random.default_rng(seed), resample, whole)
     n_batches = len(run.batches)
     least = max(least_steps * min(1.0, SMALL_COHORT / n_batches), LEAST_PASSES * n_batches)
     most: float = max_steps or LONGEST * least
@@ -95,12 +97,19 @@ class Optimizer:
     """The state of a fit. Each batch has arrays of its own, so one program serves cohorts of any size."""
 
     def __init__(
-        self, cohort: Cohort, structure: Structure, design: Design, rng: np.random.Generator, resample: bool
+        self,
+        cohort: Cohort,
+        structure: Structure,
+        design: Design,
+        rng: np.random.Generator,
+        resample: bool,
+        whole: Cohort | None = None,
     ) -> None:
         self.cohort, self.structure, self.rng = cohort, structure, rng
         self.shapes = site_shapes(structure, design.covariates.shape[1])
         start = first_counts(cohort, structure, rng, resample)
-        stacked = for_training(structure, cohort.counts, design, rng.permutation(len(cohort.tumors)))
+        order = rng.permutation(len(cohort.tumors))
+        stacked = for_training(structure, cohort.counts, design, order, whole and whole.counts)
         self.place = stacked.tumor
         batches = [jax.tree.map(lambda a, i=i: a[i], stacked) for i in range(len(self.place))]
         prior, rate, started = (to_tables(structure, dense) for dense in (*structure.weight_prior(), start))

@@ -37,11 +37,30 @@ def block_genes(structure: Structure) -> list[tuple[np.ndarray, int]]:
     return [block for block in ((rest, structure.n_broad), (focal, structure.n_factors)) if len(block[0])]
 
 
-def for_training(structure: Structure, counts: sparse.csr_array, design: Design, order: np.ndarray) -> Batch:
-    """Batches of nearly equal work, each spanning the range of burdens. ``order`` breaks ties."""
+def for_training(
+    structure: Structure,
+    counts: sparse.csr_array,
+    design: Design,
+    order: np.ndarray,
+    whole: sparse.csr_array | None = None,
+) -> Batch:
+    """Batches of nearly equal work, each spanning the range of burdens. ``order`` breaks ties.
+
+    A part of a ``whole`` cohort is padded to the shape of its batches, and so shares its compiled program.
+    """
     parts = [counts[:, genes] for genes, _ in block_genes(structure)]
-    widths = [16 if part.nnz > 24 * part.shape[0] else 4 for part in parts]
-    chunks = _chunks(parts, widths)
+    pattern = parts if whole is None else [whole[:, genes] for genes, _ in block_genes(structure)]
+    widths = [16 if part.nnz > 24 * part.shape[0] else 4 for part in pattern]
+    tumor, room = _deal(_chunks(parts, widths), widths, order)
+    if whole is not None:
+        others, their_room = _deal(_chunks(pattern, widths), widths, np.arange(whole.shape[0]))
+        tumor = np.pad(tumor, ((0, 0), (0, max(others.shape[1] - tumor.shape[1], 0))), constant_values=-1)
+        room = list(map(max, room, their_room))
+    return _pack(parts, widths, room, tumor, design)
+
+
+def _deal(chunks: np.ndarray, widths: list[int], order: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    """Each batch's tumors, and the chunks that a batch needs in each block."""
     n_batches = -(-len(order) // TRAINING_TUMORS)
     work, load = chunks @ widths, np.zeros(n_batches)
     ranked = order[np.argsort(-work[order], kind="stable")]
@@ -52,7 +71,7 @@ def for_training(structure: Structure, counts: sparse.csr_array, design: Design,
         tumor[lightest, row] = dealt
         load[lightest] += work[dealt]
     needed = (chunks[tumor] * (tumor >= 0)[..., None]).sum(axis=1).max(axis=0)
-    return _pack(parts, widths, [_round_up(n) for n in needed], tumor, design)
+    return tumor, [_round_up(n) for n in needed]
 
 
 def for_projection(structure: Structure, counts: sparse.csr_array, design: Design) -> Batch:

@@ -37,7 +37,8 @@ def _prior_sites(structure: Structure, n_covariates: int, keys: jax.Array) -> Si
 
 def prior_draws(posterior: Posterior) -> xr.Dataset:
     """Draws of the upper block from the prior. Under the paper's priors many round to 0 or 1."""
-    structure, terms = posterior.structure, posterior.predictor.terms
+    # Without its dropped factors, a fit has the model of its refinement, and both use one compiled program.
+    structure, terms = posterior.predictor.pruned().structure, posterior.predictor.terms
     keys = np.random.default_rng(posterior.info["seed"]).integers(
         2**32, size=(PRIOR_DRAWS, 2), dtype=np.uint32
     )
