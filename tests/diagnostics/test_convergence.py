@@ -71,9 +71,9 @@ def test_labels_that_switch_within_a_chain_are_undone_in_every_variable(vi, monk
         chain.update_upper()
         chain.update_activity()
 
-    plain = vi.refine(chains=1, draws=60, warmup=60, thin=1).posterior
+    plain = vi.refine(chains=1, draws=250, warmup=100, thin=1).posterior
     monkeypatch.setattr(Chain, "step", switching)
-    switched = vi.refine(chains=1, draws=60, warmup=60, thin=1).posterior
+    switched = vi.refine(chains=1, draws=250, warmup=100, thin=1).posterior
     assert len(np.unique(switched.stats.permutation[0], axis=0)) > 10
     partner = list(cz.compare(cz.Fit(switched), cz.Fit(plain)).matches.partner)
     draws = switched.draws.sel(factor=partner, other_factor=partner)
@@ -84,7 +84,7 @@ def test_labels_that_switch_within_a_chain_are_undone_in_every_variable(vi, monk
         ("factor_correlation", 0.15),
     ):
         np.testing.assert_allclose(draws[name].mean("draw"), plain.draws[name].mean("draw"), atol=tolerance)
-    # Two runs of 60 draws differ by about 0.05 here; the gates of two different factors by 0.3.
+    # Two runs differ by under 0.05 here; the gates of two different factors by 0.3.
     assert np.abs(draws.b.mean("draw").to_numpy() - plain.draws.b.mean("draw").to_numpy()).mean() < 0.1
 
 
