@@ -13,7 +13,7 @@ from scipy import sparse, special
 from bayes_cozinb.data.cohort import Cohort, Panels
 from bayes_cozinb.generative.covariates import design_of
 from bayes_cozinb.generative.process import Sites, exposure, upper_block
-from bayes_cozinb.generative.simulation import emit
+from bayes_cozinb.generative.simulation import draw_counts
 from bayes_cozinb.generative.structure import Design, Structure
 from bayes_cozinb.posterior.prediction import from_tables
 from bayes_cozinb.posterior.result import Posterior
@@ -68,7 +68,7 @@ def replicate(
             theta = draw_theta(structure, design, sites | {"logit_p": own}, ceiling, rng)
             new = draw_theta(structure, design, sites, ceiling, rng) if "log_p_shape" in sites else theta
         some = phi[:, genes] + 1e-30
-        counts = emit(theta * some.sum(1), some, panels, rng).counts
+        counts = draw_counts(theta * some.sum(1), some, panels, rng)
         yield View(_burden(cohort, design, rows, new, phi, rng), counts)
 
 
@@ -108,4 +108,4 @@ def _burden(
     if not cohort.presence:
         return rng.poisson((theta * exposure(phi, design) * (phi.sum(1) > 0)).sum(1))
     panels = cohort.panels and Panels(cohort.panels.masks, cohort.panels.index[rows])
-    return np.diff(emit(theta[rows] * phi.sum(1), phi + 1e-30, panels, rng).counts.indptr)
+    return np.diff(draw_counts(theta[rows] * phi.sum(1), phi + 1e-30, panels, rng).indptr)

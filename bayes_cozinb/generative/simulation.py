@@ -120,7 +120,9 @@ def _trace(structure: Structure, covariates: jax.Array, planted: Sites, seed: An
     return {name: site["value"] for name, site in trace.items() if site["type"] != "plate"}
 
 
-def emit(theta: np.ndarray, phi: np.ndarray, panels: Panels | None, rng: np.random.Generator) -> Cohort:
+def draw_counts(
+    theta: np.ndarray, phi: np.ndarray, panels: Panels | None, rng: np.random.Generator
+) -> sparse.csr_array:
     """Draw ``Poisson(theta @ phi)`` mutation by mutation, without forming the matrix of rates."""
     n = rng.poisson(theta.T)
     tumor = np.repeat(np.tile(np.arange(len(theta)), len(n)), n.ravel())
@@ -129,9 +131,14 @@ def emit(theta: np.ndarray, phi: np.ndarray, panels: Panels | None, rng: np.rand
         [rng.choice(phi.shape[1], size, p=p) for size, p in zip(n.sum(1), chances, strict=True)]
     )
     seen = np.ones(len(gene), bool) if panels is None else panels.masks[panels.index[tumor], gene]
-    counts = sparse.csr_array(
-        (np.ones(seen.sum()), (tumor[seen], gene[seen])), shape=(len(theta), phi.shape[1])
+    return sparse.csr_array(
+        (np.ones(seen.sum(), np.int32), (tumor[seen], gene[seen])), shape=(len(theta), phi.shape[1])
     )
+
+
+def emit(theta: np.ndarray, phi: np.ndarray, panels: Panels | None, rng: np.random.Generator) -> Cohort:
+    """`draw_counts`, as a labelled cohort."""
+    counts = draw_counts(theta, phi, panels, rng)
     tumors, genes = (
         pd.Index([f"{letter}{i + 1:04d}" for i in range(size)])
         for letter, size in zip("TG", counts.shape, strict=True)
