@@ -43,7 +43,7 @@ def against_nuts(cohort: cz.Cohort) -> None:
     with warnings.catch_warnings(action="ignore"):
         vi = cz.fit(cohort, factors=5, gates=False)
     print(vi)
-    posterior, seconds = ours(vi, fitting.Sampling(chains=2, draws=1000, warmup=500, thin=3))
+    posterior, seconds = ours(vi, fitting.Sampling(chains=2, draws=1000, warmup=2000, thin=15))
     found = {"r": posterior.draws.r, "p": posterior.draws.p, "rates": posterior.stats.fitted_rate}
     rows = {"bayes_cozinb": {name: ess(draws).min() for name, draws in found.items()} | {"seconds": seconds}}
 
@@ -53,7 +53,7 @@ def against_nuts(cohort: cz.Cohort) -> None:
     start |= {"log_broad_weight": np.log(own.phi[:1]), "log_focal_weight": np.log(10 * own.phi[1:] + 1e-3)}
     start["log_intensity"] = np.log(vi.posterior.summary.theta_mean.to_numpy() + 1e-2)
     kernel = NUTS(lambda: cz.model(**arguments), init_strategy=init_to_value(values=start))
-    nuts = MCMC(kernel, num_warmup=200, num_samples=200, num_chains=2, progress_bar=False)
+    nuts = MCMC(kernel, num_warmup=300, num_samples=1000, num_chains=2, progress_bar=False)
     compiling = []
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, duration, **_: compiling.append(duration * event.endswith("backend_compile_duration"))
