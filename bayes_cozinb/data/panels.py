@@ -79,7 +79,7 @@ def apply_panels(
     index = np.array([number[name] for name in assigned])
     for name, tumors in zip([*names, None], np.bincount(index, minlength=len(masks)), strict=True):
         what = "tumors sequenced for all genes" if name is None else f"tumors on panel {name}"
-        ledger.add("note", what, tumors, "" if name is None else f"{len(listed[name]):,} genes")
+        ledger.add("note", what, int(tumors), "" if name is None else f"{len(listed[name]):,} genes")
     rows, columns = Panels(np.array(masks), index).outside(cohort.counts)
     if len(rows):
         genes = ", ".join(sorted(set(cohort.genes[columns])))

@@ -68,7 +68,7 @@ def assemble(
     labels, cosine, matched, live = _align_chains(structure, runs, len(cohort.tumors))
     labels, cosine, matched = labels[:, live], cosine[:, live], matched[:, live]
     broad = np.flatnonzero(live) < structure.n_broad
-    names = factor_names(broad.sum(), (~broad).sum())
+    names = factor_names(int(broad.sum()), int((~broad).sum()))
     orders = np.stack([run.order[:, label] for run, label in zip(runs, labels, strict=True)])
 
     def pooled(name: str) -> np.ndarray:
