@@ -51,7 +51,9 @@ def default_run(cohort: Cohort, structure: Structure, brief: bool) -> tuple[Leng
         iterations = int(np.clip(min(8e9 + 200 * nanoseconds, 4.5e10) / nanoseconds, 120, 1500))
         thin = -(-iterations // 750)
         return Length(iterations // 3, 2 * iterations // (3 * thin), thin), moves
-    thin = int(np.clip(8e7 / nanoseconds, 1, 40))
+    # The smallest cohorts mix worst, and their iterations cost less than this estimate, so they get more.
+    budget = np.clip(8e7 * 300 / len(cohort.tumors), 4e7, 8e7)
+    thin = int(np.clip(budget / nanoseconds, 1, 40))
     return Length(150 * thin + 350, 1000, thin), moves
 
 
