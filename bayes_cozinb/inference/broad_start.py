@@ -32,8 +32,9 @@ def count_broad(
     noise = _spectrum(null, most, rng, cohort, tumors, genes)[0][0]
     heights = _spectrum(counts.tocsr(), most, rng, cohort, tumors, genes)[0] / noise
     found = int((heights > NOISE_MARGIN).sum())
-    # A spectrum that trails off into the noise goes on below it; one that ends in a clear gap does not.
-    return found if not found or heights[found - 1] > CLEAR_GAP else max(found, min(4 * found, most - 1))
+    # A spectrum that trails off into the noise goes on below it. One direction is no trail, however weak.
+    trails_off = found > 1 and heights[found - 1] <= CLEAR_GAP
+    return max(found, min(4 * found, most - 1)) if trails_off else found
 
 
 def broad_counts(

@@ -52,6 +52,12 @@ def test_broad_factors_are_counted_and_drivers_become_focal_genes():
         assert set(range(5)) <= set(structure.focal_genes)
 
 
+def test_one_weak_direction_gives_two_broad_factors_and_no_spare_ones():
+    rng = np.random.default_rng(0)
+    mix, processes = rng.dirichlet(np.full(2, 0.5), 600), rng.dirichlet(np.full(900, 5.0), 2)
+    assert plan(cohort_of(rng.poisson(60 * mix @ processes)), choose()).n_broad == 2
+
+
 def test_a_piece_of_a_factor_regrows_its_partners_and_spares_an_earned_factors_genes():
     rng = np.random.default_rng(0)
     rates = np.full((600, 30), 0.1)
