@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from bayes_cozinb.errors import InputError
 from bayes_cozinb.generative.covariates import Term, cells_of, design_of, learn_terms
 from bayes_cozinb.generative.settings import Settings, require_whole
 from bayes_cozinb.generative.structure import Structure
-from bayes_cozinb.inference import mcmc, svi, variational_draws
+from bayes_cozinb.inference import mcmc, spread, svi, variational_draws
 from bayes_cozinb.inference.gibbs import Moves, Target, upper_shapes
 from bayes_cozinb.inference.guide import site_shapes
 from bayes_cozinb.inference.start import plan
@@ -59,10 +60,12 @@ def fit_svi(
     if max_steps is not None:
         require_whole("max_steps", max_steps, 1)
     structure, terms = model_for(cohort, settings)
-    with progress_bar("Variational fit", progress) as advance:
-        solution = svi.solve(cohort, structure, design_of(cohort, terms), seed, max_steps, advance=advance)
+    design = design_of(cohort, terms)
+    with progress_bar("Variational fit", progress) as advance, ThreadPoolExecutor(1) as aside:
+        aside.submit(spread.prepare, structure, len(terms))
+        solution = svi.solve(cohort, structure, design, seed, max_steps, advance=advance)
     kept = choose_kept(solution.structure, solution.phi, len(cohort.tumors), variational_draws.DRAWS)
-    run = variational_draws.draw(solution, kept, np.random.default_rng([seed, 1]))
+    run = variational_draws.draw(solution, design, kept, np.random.default_rng([seed, 1]))
     trace = xr.Dataset({"loo_gain": ("step", list(solution.trace.values()))}, {"step": list(solution.trace)})
     info = _info("svi", seed, solution.structure, solution.truncated) | {"converged": solution.converged}
     return assemble(cohort, solution.structure, terms, solution.encoder, [run], kept, trace, info)
@@ -149,7 +152,8 @@ def target_of(cohort: Cohort, structure: Structure, terms: tuple[Term, ...] = ()
 
 
 def _info(method: str, seed: int, structure: Structure, truncated: bool) -> dict[str, Any]:
-    fixed = ["number of factors", "loadings' prior"]
+    fixed = ["number of factors", "loadings' base measure"]
+    fixed += ["loadings' concentration"] * (method == "svi" or not structure.n_adaptive)
     fixed += ["background rate", "focal genes"] * structure.settings.hyper.generalized
     fixed += ["decoder weights"] * bool(structure.decoder)
     return {

@@ -45,6 +45,7 @@ class Solution(NamedTuple):
     counts: np.ndarray  # (factors, genes) expected mutations
     phi: np.ndarray  # (factors, genes) mean loadings
     tumors: Activity
+    states: Tumors  # what the local steps left
     trace: dict[int, float]  # by step, leave-one-out gain over gene frequencies in bits a mutation
     converged: bool
     evidence: np.ndarray  # (focal factors,) in nats
@@ -168,11 +169,13 @@ class Optimizer:
             raise FitError(f"The variational fit became non-finite after {self.steps} steps.")
         self.trace[self.steps] = nats / max(self.cohort.counts.sum(), 1) / np.log(2)
 
-    def tumors(self) -> Activity:
-        by_field = zip(*(memory.posterior for memory in self.memory), strict=True)
-        tumors = Activity(
-            *(in_cohort_order(self.place, [np.asarray(a) for a in field]) for field in by_field)
+    def gathered(self, by_batch: list[Any]) -> Any:
+        return jax.tree.map(
+            lambda *parts: in_cohort_order(self.place, list(map(np.asarray, parts))), *by_batch
         )
+
+    def tumors(self) -> Activity:
+        tumors = self.gathered([memory.posterior for memory in self.memory])
         return tumors._replace(active=tumors.active * self.used)
 
     def prune(self, last: bool) -> None:
@@ -218,7 +221,8 @@ class Optimizer:
         (normals, decoder, encoder), tumors = jax.device_get(self.state.learned), self.tumors()
         counts = from_tables(self.structure, self.state.counts).clip(0) * self.used[:, None]
         phi = from_tables(self.structure, svi_step.final_loadings(self.fixed, self.state)).clip(0)
-        fitted = (normals, encoder, counts, phi, tumors)
+        states = self.gathered([memory.tumors for memory in self.memory])
+        fitted = (normals, encoder, counts, phi, tumors, states)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((decoder, fitted))):
             raise FitError("The variational fit ended on non-finite values.")
         structure = replace(self.structure, decoder=decoder)

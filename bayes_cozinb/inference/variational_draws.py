@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from bayes_cozinb.generative.correlation import gate_correlation
+from bayes_cozinb.generative.structure import Design
 from bayes_cozinb.inference.guide import unflatten
+from bayes_cozinb.inference.spread import deviations
 from bayes_cozinb.inference.svi import Solution
 from bayes_cozinb.posterior.assembly import Kept, Run
 from bayes_cozinb.posterior.prediction import Activity, to_tables
@@ -13,18 +15,24 @@ from bayes_cozinb.posterior.prediction import Activity, to_tables
 DRAWS = 400
 
 
-def draw(solution: Solution, kept: Kept, rng: np.random.Generator) -> Run:
-    structure, tumors, (loc, log_scale) = solution.structure, solution.tumors, solution.normals
+def draw(solution: Solution, design: Design, kept: Kept, rng: np.random.Generator) -> Run:
+    structure, tumors, loc = solution.structure, solution.tumors, solution.normals.loc
     n_tumors, factors = tumors.mean.shape
 
     def normal(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
         return mean + sd * rng.standard_normal((DRAWS, len(mean)), np.float32)
 
-    sites = unflatten(solution.shapes, normal(loc, np.exp(log_scale)))
+    spread = deviations(solution, design, DRAWS, rng)
+    sites = unflatten(solution.shapes, loc + spread.shared)
     sites["logit_p"] = normal(tumors.position[:, 0], tumors.position_sd[:, 0])
+    sites["logit_p"] += spread.logit_p
 
     # Weights are Gammas with the posterior's shapes and means; the genes not kept share one.
-    shape, phi = structure.weight_prior()[0] + solution.counts, solution.phi
+    # A mutation tells of a factor's loadings by the square of its share, not by the share.
+    squares, shares = (
+        (tumors.active * a).sum(0) + 1e-9 for a in (solution.states.square, solution.states.count)
+    )
+    shape, phi = structure.weight_prior()[0] + solution.counts * (squares / shares)[:, None], solution.phi
     shapes, means = (
         np.c_[a[:, kept.genes], np.maximum(a.sum(1) - a[:, kept.genes].sum(1), 0)] for a in (shape, phi)
     )
