@@ -64,6 +64,7 @@ def chain_draws(target: Target, warmup: int, draws: int, thin: int, rng: np.rand
         for _ in range(thin):
             chain.step()
         kept.append(chain.sites | {"theta": chain.theta.copy(), "b": chain.b, "phi": chain.dense(chain.phi)})
+        kept[-1]["log_concentration"] = chain.log_concentration[-target.structure.n_adaptive :].copy()
     return {name: np.array([draw[name] for draw in kept]) for name in kept[0]}
 
 
@@ -90,6 +91,7 @@ def label_free(v: Sites, target: Target, x: np.ndarray) -> pd.DataFrame:
         "log rate, tumor 2, gene off its panel": np.log(rate[:, 1, 2]),
         "focal share of activity": theta[..., broad:].sum((1, 2)) / theta.sum((1, 2)),
         "mean broad loading of gene 1": phi[:, :broad, 0].mean(1),
+        "mean log concentration": v["log_concentration"].mean(1),
         "entropy of broad loadings": special.entr(phi[:, :broad]).sum((1, 2)),
         "entropy of focal loadings": special.entr(phi[:, broad:]).sum((1, 2)),
     }

@@ -3,13 +3,13 @@
 python -m analysis.coverage [COHORTS_OF_EACH_KIND]
 
 Loadings, prevalences and intensities are planted; r, p and the locations are drawn afresh for each cohort.
-The fit knows none of it, not even the number of factors. One process runs for each kind of cohort.
+The fit knows none of it, not even the number of factors.
 """
 
 import sys
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from itertools import product
 
+import loky
 import pandas as pd
 
 import bayes_cozinb as cz
@@ -48,18 +48,11 @@ def intervals(fit: cz.Fit, truth: Truth) -> pd.DataFrame:
     return summary.assign(unmatched=1 - len(partner) / len(truth.r)).reset_index()
 
 
-def study(kind: str, cohorts: int) -> pd.DataFrame:
-    tables = []
-    for seed in range(FIRST_SEED, FIRST_SEED + cohorts):
-        cohort, truth = cz.simulate(
-            kind, tumors=500, factors=3, correlations="random", seed=seed, **KINDS[kind]
-        )
-        vi = cz.fit(cohort)
-        for name, fit in (("refined", vi.refine()), ("svi", vi)):
-            tables.append(intervals(fit, truth).assign(kind=kind, fit=name))
-        if len(tables) % 20 == 0:
-            print(summarize(pd.concat(tables)), flush=True)
-    return pd.concat(tables)
+def study(seed: int, kind: str) -> pd.DataFrame:
+    cohort, truth = cz.simulate(kind, tumors=500, factors=3, correlations="random", seed=seed, **KINDS[kind])
+    vi = cz.fit(cohort, progress=False)
+    fits = {"refined": vi.refine(progress=False), "svi": vi}
+    return pd.concat(intervals(fit, truth).assign(kind=kind, fit=name) for name, fit in fits.items())
 
 
 def summarize(rows: pd.DataFrame) -> pd.DataFrame:
@@ -72,8 +65,15 @@ def summarize(rows: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def main(each: int = 50) -> None:
+    """One cohort at a time on each core, with the table so far after every twenty."""
+    jobs, tables = list(product(range(FIRST_SEED, FIRST_SEED + each), KINDS)), []
+    with loky.ProcessPoolExecutor(env={"LOKY_MAX_CPU_COUNT": "1"}) as pool:
+        for table in pool.map(study, *zip(*jobs, strict=True)):
+            tables += [table, table.assign(kind="both")]
+            if len(tables) % 40 == 0 or len(tables) == 2 * len(jobs):
+                print(summarize(pd.concat(tables)), flush=True)
+
+
 if __name__ == "__main__":
-    each = int(sys.argv[1]) if sys.argv[1:] else 50
-    with ProcessPoolExecutor(len(KINDS), get_context("spawn")) as pool:
-        results = pd.concat(pool.map(study, KINDS, [each] * len(KINDS)))
-    print(summarize(pd.concat([results, results.assign(kind="both")])))
+    main(*map(int, sys.argv[1:]))

@@ -14,7 +14,7 @@ from bayes_cozinb.data.cohort import Cohort, Panels
 from bayes_cozinb.generative.covariates import design_of
 from bayes_cozinb.generative.process import Sites, exposure, upper_block
 from bayes_cozinb.generative.simulation import draw_counts
-from bayes_cozinb.generative.structure import Design, Structure
+from bayes_cozinb.generative.structure import CONCENTRATION_SHAPE, Design, Structure
 from bayes_cozinb.posterior.prediction import from_tables
 from bayes_cozinb.posterior.result import Posterior
 
@@ -93,7 +93,9 @@ def _law(structure: Structure, covariates: jax.Array, given: Sites, seed: Any) -
 
 def _prior_loadings(structure: Structure, rng: np.random.Generator) -> np.ndarray:
     shape, rate = structure.weight_prior()
-    weights = rng.standard_gamma(shape) / rate
+    adaptive = shape[len(shape) - structure.n_adaptive :]
+    adaptive *= rng.gamma(CONCENTRATION_SHAPE, 1 / CONCENTRATION_SHAPE, (len(adaptive), 1))
+    weights = rng.standard_gamma(shape) / rate + 1e-300
     return weights / weights.sum(1, keepdims=True)
 
 

@@ -18,7 +18,7 @@ from jax.nn import log_softmax, sigmoid
 
 from bayes_cozinb.generative.distributions import ALWAYS_ON, GatedNegativeBinomial, LogGamma, LogitBeta
 from bayes_cozinb.generative.kernels import gate_logits
-from bayes_cozinb.generative.structure import Cells, Design, Structure
+from bayes_cozinb.generative.structure import CONCENTRATION_SHAPE, Cells, Design, Structure
 
 Sites = dict[str, Any]
 FOCAL_SITES = ("log_focal_mean", "beta", "logit_pi", "l", "covariate_effect", "gate_slope", "gate_curve")
@@ -116,16 +116,19 @@ def upper_block(structure: Structure, covariates: Array, log_exposure: Any = 0.0
 
 def loadings(structure: Structure) -> Array:
     """Sample ``phi``, (factors, genes), as normalized Gamma weights: a Dirichlet, if they share a rate."""
+    log_c = jnp.zeros(structure.n_factors)
+    if structure.n_adaptive:
+        law = LogGamma(CONCENTRATION_SHAPE, math.log(CONCENTRATION_SHAPE)).expand([structure.n_adaptive])
+        log_c = log_c.at[-structure.n_adaptive :].set(numpyro.sample("log_concentration", law.to_event(1)))
 
-    def normalized(name: str, shape: Array, rate: Array, factors: int) -> Array:
-        law = LogGamma(shape, jnp.log(rate)).expand([factors, len(shape)]).to_event(2)
-        return jnp.exp(log_softmax(numpyro.sample(name, law)))
+    def normalized(name: str, shape: Array, rate: Array, factors: slice) -> Array:
+        law = LogGamma(shape * jnp.exp(log_c[factors, None]), jnp.log(rate) + log_c[factors, None])
+        return jnp.exp(log_softmax(numpyro.sample(name, law.to_event(2))))
 
-    phi = normalized("log_broad_weight", structure.broad_prior, structure.broad_rate, structure.n_broad)
+    broad, rest = slice(structure.n_broad), slice(structure.n_broad, None)
+    phi = normalized("log_broad_weight", structure.broad_prior, structure.broad_rate, broad)
     if structure.n_focal:
-        focal = normalized(
-            "log_focal_weight", structure.focal_prior, structure.focal_prior.sum(), structure.n_focal
-        )
+        focal = normalized("log_focal_weight", structure.focal_prior, structure.focal_prior.sum(), rest)
         spread = jnp.zeros((structure.n_focal, phi.shape[1])).at[:, structure.focal_genes].set(focal)
         phi = jnp.concatenate([phi, spread])
     return numpyro.deterministic("phi", phi)

@@ -13,7 +13,8 @@ from bayes_cozinb.generative.networks import Layers
 from bayes_cozinb.generative.settings import Settings
 
 BROAD_SHAPE = 0.45  # of the weight of a gene with the average background rate
-FOCAL_MASS = 10.0  # the sum of a focal factor's Dirichlet concentration
+FOCAL_MASS = 10.0  # the sum of a focal factor's Dirichlet parameters, at a concentration of one
+CONCENTRATION_SHAPE = 2.0  # and the rate, of the Gamma prior of a factor's concentration
 
 
 @jax.tree_util.register_dataclass
@@ -32,7 +33,7 @@ class Structure:
     broad_prior: Any  # (genes,) Gamma shape of a broad factor's weights
     broad_rate: Any  # (genes,) their Gamma rate; where it is constant, the loadings are Dirichlet
     focal_genes: Any  # (focal genes,) positions among the genes
-    focal_prior: Any  # (focal genes,) Dirichlet concentration of a focal factor
+    focal_prior: Any  # (focal genes,) Dirichlet parameters of a focal factor
     log_burden: Any  # () log of a typical tumor's burden
     decoder: Layers = ()
 
@@ -54,10 +55,20 @@ class Structure:
     def n_dimensions(self) -> int:
         return self.settings.hyper.dimensions if self.n_gated else 0
 
+    @property
+    def n_adaptive(self) -> int:
+        """The last so many factors learn their concentration: the focal ones, and a lone broad one.
+
+        Several broad factors are centred on a background that was read off the same data, so theirs would
+        come out too high.
+        """
+        return self.settings.hyper.generalized * (self.n_focal + (self.n_broad == 1))
+
     def weight_prior(self) -> tuple[np.ndarray, np.ndarray]:
         """Shape and rate, each (factors, genes), of the Gamma weights that normalize to the loadings.
 
-        The shape is zero off a factor's support. The weights' means sum to one.
+        The shape is zero off a factor's support. The weights' means sum to one. A factor's concentration
+        multiplies both, and is one here.
         """
         shape, rate = np.zeros((2, self.n_factors, len(self.background)))
         shape[: self.n_broad], rate[: self.n_broad] = self.broad_prior, self.broad_rate

@@ -4,8 +4,8 @@
 2. ``b``, then ``theta``. The state is now a whole draw from the posterior.
 3. For presence data, the counts behind each call. Gate flips. Assignments given ``theta`` and ``phi``.
 4. Under masks, counts for the genes that were not sequenced.
-5. Auxiliary variables that make ``phi`` conjugate, then swaps and sweeps of the assignments, with ``theta``,
-   ``b`` and ``phi`` summed out.
+5. Auxiliary variables that make ``phi`` conjugate. Then the concentrations, and swaps and sweeps of the
+   assignments, with ``theta``, ``b`` and ``phi`` summed out.
 6. ``phi``.
 """
 
@@ -20,7 +20,7 @@ from scipy.special import expit, xlogy
 
 from bayes_cozinb.generative.process import Sites, exposure
 from bayes_cozinb.generative.structure import Cells, Design, Structure
-from bayes_cozinb.inference import hmc, sweeps
+from bayes_cozinb.inference import concentration, hmc, sweeps
 from bayes_cozinb.inference.guide import Shapes, flatten, unflatten
 
 TRAJECTORY = 3.0  # in conditional sds
@@ -72,6 +72,7 @@ class Chain:
         self.shape, self.rate, self.phi = (
             dense[self.factor, self.gene].astype(float) for dense in (shape, rate, phi)
         )
+        self.unit_prior, self.log_concentration = (self.shape, self.rate), np.zeros(len(shape))
         self.position, self.theta = flatten(target.shapes, sites), np.array(theta, float, order="C")
         self.fixed: tuple[Structure, np.ndarray] = jax.device_put(
             (target.structure, target.design.covariates)
@@ -199,7 +200,21 @@ class Chain:
         weight_sum = self.rng.standard_gamma(self.factor_sums(self.shape)) / self.factor_sums(
             self.rate * self.phi
         )
-        return phantom, self.rng.standard_gamma(self.factor_sums(counts) + 1) / weight_sum
+        return phantom, self.rng.standard_gamma(self.factor_sums(counts) + 1) / (weight_sum + 1e-100)
+
+    def concentrate(self, log_concentration: np.ndarray) -> None:
+        """Set the concentrations of the last factors, and with them the weights' prior."""
+        self.log_concentration[-len(log_concentration) :] = log_concentration
+        times = np.exp(self.log_concentration)[self.factor]
+        self.shape, self.rate = (times * unit for unit in self.unit_prior)
+
+    def update_concentration(self, counts: np.ndarray, t: np.ndarray) -> None:
+        first = len(self.log_concentration) - self.target.structure.n_adaptive
+        own = np.flatnonzero(self.factor >= first)
+        if len(own):
+            columns = (column[own] for column in (*self.unit_prior, counts, t))
+            entries = concentration.Entries(self.factor[own] - first, *columns)
+            self.concentrate(concentration.update(self.rng, self.log_concentration[first:], entries))
 
     def update_assignments_and_loadings(self) -> None:
         masked = self.target.design.masks is not None
@@ -215,6 +230,7 @@ class Chain:
         hidden_n, hidden = self.impute_unsequenced() if masked else (0, 0.0)
         phantom, t = self.auxiliaries(self.counts + hidden)
         added, t = hidden + phantom, t[self.factor]
+        self.update_concentration(self.counts + added, t)
         tallies = sweeps.Tallies(
             self.n + hidden_n, self.shape + self.counts + added, self.factor_sums(self.counts + added)
         )

@@ -86,6 +86,10 @@ def test_the_models_terms_match_scipy(name):
         ),
         "x": stats.poisson.logpmf(v["x"], case.mask * (theta @ phi)),
     }
+    if structure.n_focal:
+        c, prior = np.exp(v["log_concentration"])[:, None], structure.focal_prior
+        exact["log_concentration"] = log_gamma(2.0, 2.0).logpdf(v["log_concentration"])
+        exact["log_focal_weight"] = log_gamma(c * prior, c * prior.sum()).logpdf(v["log_focal_weight"])
     found = terms(structure, case.design, sites)
     for site, values in exact.items():
         assert found[site] == pytest.approx(values.sum(), abs=2e-3), site
@@ -97,12 +101,13 @@ def test_prior_draws_follow_their_laws(name):
     hyper = structure.settings.hyper
     shape = hyper.p_shape or np.exp(v["log_p_shape"])
     k, prior = (-1, structure.focal_prior) if structure.n_focal else (0, structure.broad_prior)
+    c = np.exp(v["log_concentration"][:, -1]) if structure.n_focal else 1.0
     uniforms = [
         stats.gamma.cdf(v["gamma0"] * hyper.gamma0[1], hyper.gamma0[0]),
         stats.gamma.cdf(v["r"][:, 0] * hyper.r_rate, v["gamma0"]),
         stats.beta.cdf(v["pi"][:, 0], hyper.pi_mass * hyper.pi_mean, hyper.pi_mass * (1 - hyper.pi_mean)),
         stats.beta.cdf(v["p"][:, 0], shape, shape),
-        stats.beta.cdf(v["phi"][:, k, 0], prior[0], prior[1:].sum()),
+        stats.beta.cdf(v["phi"][:, k, 0], c * prior[0], c * prior[1:].sum()),
     ]
     assert min(stats.kstest(u, "uniform").pvalue for u in uniforms) > tiny.FALSE_FAILURE / len(uniforms)
     assert not v["x"][:, tiny.case(name).mask == 0].any()

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from bayes_cozinb.inference import hmc, sweeps
+from bayes_cozinb.generative.structure import CONCENTRATION_SHAPE
+from bayes_cozinb.inference import concentration, hmc, sweeps
 from bayes_cozinb.inference.gibbs import Chain
 from bayes_cozinb.inference.guide import flatten, unflatten
 from tests.inference import tiny
@@ -16,13 +17,14 @@ X = np.array(
     [[3, 0, 1, 0, 0], [0, 2, 1, 1, 0], [1, 0, 0, 0, 0], [0, 0, 0, 0, 0], [0, 0, 0, 2, 0], [2, 0, 0, 1, 1]]
 )
 DEFAULT = "default"
+CONCENTRATION = stats.loggamma(CONCENTRATION_SHAPE, -np.log(CONCENTRATION_SHAPE))
 
 
 def log_density(name, sites, varied, design=None):
     """The model's log density at ``sites``, with some of them replaced by each row of ``varied`` in turn."""
     case, size = tiny.case(name), len(next(iter(varied.values())))
     names = [site for site, _ in case.shapes] + ["gate", "log_intensity", "log_broad_weight", "x"]
-    names += ["log_focal_weight"] * bool(case.structure.n_focal)
+    names += ["log_focal_weight", "log_concentration"] * bool(case.structure.n_focal)
     batch = {
         site: np.resize(varied.get(site, sites[site]), (BATCH, *np.shape(sites[site]))) for site in names
     }
@@ -39,7 +41,7 @@ def weight_sites(name, weights):
 def state_of(name, chain):
     """The chain's state as sites of the model. Behind a shut gate, any intensity will do."""
     return (
-        chain.sites
+        tiny.own_sites(chain)
         | weight_sites(name, chain.dense(chain.phi))
         | {"gate": chain.b[:, chain.target.structure.n_ungated :], "x": X}
         | {"log_intensity": np.log(np.where(chain.b, chain.theta, 1.0))}
@@ -64,6 +66,7 @@ def chib_gap(name):
         sites, phi, law = state_of(name, chain), chain.dense(chain.phi), chain.law
         joint = log_density(name, sites, {"x": X[None]})[0] + log_assignments(chain, chain.theta, phi)
         joint -= stats.loggamma.logpdf(np.log(chain.phi * chain.rate), chain.shape).sum()
+        joint -= CONCENTRATION.logpdf(sites.get("log_concentration", [])).sum()
         opened = stats.loggamma.logpdf(sites["log_intensity"], chain.r + chain.n, np.log(law.theta_scale))
         opened += np.log(np.where(chain.n > 0, 1.0, law.silent_gate))
         shut = stats.loggamma.logpdf(0.0, chain.r, np.log(law.s)) + np.log(1 - law.silent_gate + 1e-300)
@@ -194,6 +197,7 @@ def loadings_error():
     rng, design = np.random.default_rng(0), whole_panels()
     still = {"sweeps": 0, "flips": False, "tumor_swaps": False, "gene_swaps": False}
     chain = tiny.frozen_chain(DEFAULT, X, rng, design=design, **still)
+    chain.update_concentration = lambda counts, t: None
     sites, exact, errors = state_of(DEFAULT, chain), [], []
     for k in range(4):
         own, weights = chain.factor == k, np.tile(chain.dense(chain.phi), (BATCH, 1, 1))
@@ -214,6 +218,33 @@ def test_loadings_are_drawn_from_their_conditional(monkeypatch):
     right = Chain.auxiliaries
     monkeypatch.setattr(Chain, "auxiliaries", lambda chain, n: (right(chain, n)[0], np.zeros(4) + 1e-9))
     assert loadings_error() > 1
+
+
+def test_the_concentrations_density_is_the_models_with_the_weights_integrated_out():
+    """At any weights, the model's joint density over their conditional one leaves the marginal."""
+    rng, chain = np.random.default_rng(0), tiny.frozen_chain(DEFAULT, X, np.random.default_rng(0))
+    own, logs = chain.factor >= 2, rng.uniform(-2, 2, (20, 2))
+    factor, (shape, rate) = chain.factor[own] - 2, (unit[own] for unit in chain.unit_prior)
+    counts, t = rng.poisson(1.5, own.sum()) * 1.0, np.array([0.7, 6.0])[factor]
+    joint = log_density(DEFAULT, state_of(DEFAULT, chain), {"log_concentration": logs})
+    times = np.exp(logs)[:, factor]
+    given = stats.loggamma.logpdf(np.log(chain.phi[own] * (times * rate + t)), times * shape + counts).sum(1)
+    found = [
+        concentration.log_density(row, concentration.Entries(factor, shape, rate, counts, t)).sum()
+        for row in logs
+    ]
+    assert np.ptp(joint - given - found) < 2e-3
+    assert np.ptp(found) > 1
+
+
+def test_the_concentrations_step_keeps_its_density():
+    rng, copies = np.random.default_rng(0), 2000
+    one = [np.tile(column, copies) for column in ([0.5, 1.5, 0.8], [2.8] * 3, [9.0, 0.0, 1.0], [4.0] * 3)]
+    entries, grid = concentration.Entries(np.arange(copies).repeat(3), *one), np.linspace(-8, 4, copies)
+    chance, state = special.softmax(concentration.log_density(grid, entries)), np.full(copies, 3.0)
+    for _ in range(60):
+        state = concentration.update(rng, state, entries)
+    assert tiny.excess(np.c_[state, state**2], [chance @ grid, chance @ grid**2]) < 1
 
 
 @pytest.mark.parametrize("name", [DEFAULT, "paper"])

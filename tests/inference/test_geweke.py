@@ -31,7 +31,7 @@ def features(states, name, presence):
     residual = ((x > 0 if presence else x) - mean) / np.sqrt(mean + 0.1)
     scores = np.einsum("ijm,ijk,ikm->ijkm", residual / (rate + 0.1), theta, phi)
     open_gates = states["b"][..., case.structure.n_ungated :]
-    parts = [states[site] for site, _ in case.shapes]
+    parts = [states[site] for site in (*dict(case.shapes), "log_concentration") if site in states]
     parts += [phi[:, case.structure.weight_prior()[0] > 0], theta, theta.sum(1), open_gates.sum(1)]
     parts += [residual.sum(1), residual.sum(2), (residual**2).sum((1, 2)), scores.sum(1), scores.sum((1, 3))]
     parts += [open_gates.mean(1) - 1 / (1 + np.exp(-states["logit_pi"])), (phi**2).sum(2)]
@@ -65,7 +65,7 @@ def successive(name, presence, start, steps, rng):
         chain.list_mutations(chain.target.cells.count)
         chain.assign()
         chain.step()
-        states.append(chain.sites | {"theta": chain.theta.copy(), "b": chain.b, "x": x})
+        states.append(tiny.own_sites(chain) | {"theta": chain.theta.copy(), "b": chain.b, "x": x})
         states[-1]["phi"] = chain.dense(chain.phi)
     return {site: np.array([state[site] for state in states]) for site in states[0]}
 

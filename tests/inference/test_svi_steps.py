@@ -254,6 +254,7 @@ def loadings_slope(structure, design, weights, theta, counts):
     """The gradient in the log weights, given each factor's own counts, which tumor 0's panel can all hold."""
 
     def density(sites):
+        sites = sites | {"log_concentration": jnp.zeros(2)}  # where SVI holds it
         phi = handlers.substitute(process.loadings, sites)(structure)
         total = log_density(process.loadings, (structure,), {}, sites)[0]
         for k, genes in enumerate([np.arange(tiny.GENES)] * 2 + [structure.focal_genes] * 2):

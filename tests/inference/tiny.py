@@ -100,7 +100,22 @@ def cells_of(x):
 def chain_at(name, sites, x, rng, presence=False, design=None, **moves):
     structure, usual, shapes = case(name)
     target = Target(structure, design or usual, cells_of(x), presence, shapes)
-    return Chain(target, Moves(**moves), rng, sites, sites["theta"], sites["phi"])
+    chain = Chain(target, Moves(**moves), rng, sites, sites["theta"], sites["phi"])
+    if structure.n_adaptive:
+        chain.concentrate(sites["log_concentration"])
+    return chain
+
+
+def own_sites(chain):
+    """The chain's upper block and concentrations."""
+    learned = chain.target.structure.n_adaptive
+    return chain.sites | ({"log_concentration": chain.log_concentration[-learned:].copy()} if learned else {})
+
+
+def concentrations(structure, log_concentration):
+    """(..., factors, 1), with ones for the factors that do not learn theirs."""
+    ones = np.ones((*np.shape(log_concentration)[:-1], structure.n_factors - structure.n_adaptive))
+    return np.concatenate([ones, np.exp(log_concentration)], axis=-1)[..., None]
 
 
 def frozen_chain(name, x, rng, presence=False, design=None, **moves):
