@@ -9,18 +9,16 @@ from scipy import sparse
 from scipy.cluster.vq import kmeans2
 
 from bayes_cozinb.data.cohort import Cohort
-from bayes_cozinb.inference.rates import Rates
+from bayes_cozinb.inference.rates import Rates, likely_drivers
 
 SPECTRAL_GENES = 6_000
 NOISE_MARGIN = 1.03  # a direction counts from this multiple of the strongest one in dealt data
 CLEAR_GAP = 1.25
 
 
-def count_broad(
-    cohort: Cohort, rates: Rates, tumors: np.ndarray, focal: np.ndarray, most: int, rng: np.random.Generator
-) -> int:
+def count_broad(cohort: Cohort, rates: Rates, tumors: np.ndarray, most: int, rng: np.random.Generator) -> int:
     """How many directions of the other genes stand above those of the same mutations, dealt at random."""
-    genes = _passenger_genes(rates, focal)
+    genes = _passenger_genes(rates)
     counts = cohort.counts[tumors][:, genes].tocoo()
     if counts.nnz < 100:
         return 0
@@ -41,12 +39,11 @@ def broad_counts(
     cohort: Cohort,
     rates: Rates,
     tumors: np.ndarray,
-    focal: np.ndarray,
     factors: int,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """The counts of ``factors`` clusters of tumors; focal genes get their background rate."""
-    counts, genes = cohort.counts[tumors], _passenger_genes(rates, focal)
+    """The counts of ``factors`` clusters of tumors; likely drivers get their background rate."""
+    counts, genes, drivers = cohort.counts[tumors], _passenger_genes(rates), likely_drivers(rates)
     label = rng.integers(factors, size=len(tumors))
     if 1 < factors < len(tumors) and len(genes) > 1:
         scores = _spectrum(counts[:, genes], min(factors, 24), rng, cohort, tumors, genes)[1]
@@ -61,12 +58,12 @@ def broad_counts(
     )
     sums = (members @ counts).toarray()
     sizes = members @ rates.size[tumors]
-    sums[:, focal] = np.outer(sizes, rates.background[focal])
+    sums[:, drivers] = np.outer(sizes, rates.background[drivers])
     return sums + np.outer(np.maximum(sizes - sums.sum(1), 0.0), rates.background)
 
 
-def _passenger_genes(rates: Rates, focal: np.ndarray) -> np.ndarray:
-    rest = np.setdiff1d(np.arange(len(rates.z)), focal)
+def _passenger_genes(rates: Rates) -> np.ndarray:
+    rest = np.setdiff1d(np.arange(len(rates.z)), likely_drivers(rates))
     return np.sort(rest[np.argsort(-rates.background[rest], kind="stable")[:SPECTRAL_GENES]])
 
 

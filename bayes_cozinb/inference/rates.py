@@ -10,6 +10,7 @@ from scipy import special
 from bayes_cozinb.data.cohort import Cohort
 
 FOCAL_GENES = 300
+STANDS_OUT = 2.5  # z of a gene's excess
 ALL_FOCAL_UP_TO = 520  # genes: on a panel, every gene is a candidate driver
 
 
@@ -48,9 +49,21 @@ def rates_of(cohort: Cohort) -> Rates:
 
 
 def focal_genes(rates: Rates) -> np.ndarray:
+    """Those whose excess stands out, and then the most frequent.
+
+    Filling up by ``z`` would gather genes that all lean to low burden by chance, and a focal factor would
+    explain that by taking their passengers.
+    """
     if len(rates.z) <= ALL_FOCAL_UP_TO:
         return np.arange(len(rates.z), dtype=np.int32)
-    return np.sort(np.lexsort((-rates.background, -rates.z))[:FOCAL_GENES]).astype(np.int32)
+    standing = np.where(rates.z > STANDS_OUT, rates.z, 0.0)
+    return np.sort(np.lexsort((-rates.background, -standing))[:FOCAL_GENES]).astype(np.int32)
+
+
+def likely_drivers(rates: Rates) -> np.ndarray:
+    """The focal genes that say nothing of the broad factors: on a panel, all of them."""
+    focal = focal_genes(rates)
+    return focal if len(focal) == len(rates.z) else focal[rates.z[focal] > STANDS_OUT]
 
 
 def _sequenced(cohort: Cohort, weights: np.ndarray) -> np.ndarray:

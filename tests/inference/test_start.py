@@ -7,7 +7,8 @@ import bayes_cozinb as cz
 from bayes_cozinb.data.cohort import Panels
 from bayes_cozinb.generative.settings import choose
 from bayes_cozinb.inference import pruning
-from bayes_cozinb.inference.start import first_counts, plan
+from bayes_cozinb.inference.rates import focal_genes, rates_of
+from bayes_cozinb.inference.start import _tempered, first_counts, plan
 
 
 def cohort_of(counts, panels=None):
@@ -54,8 +55,25 @@ def test_broad_factors_are_counted_and_drivers_become_focal_genes():
 
 def test_one_weak_direction_gives_two_broad_factors_and_no_spare_ones():
     rng = np.random.default_rng(0)
-    mix, processes = rng.dirichlet(np.full(2, 0.5), 600), rng.dirichlet(np.full(900, 5.0), 2)
+    mix, processes = rng.dirichlet(np.full(2, 0.5), 600), rng.dirichlet(np.full(900, 6.0), 2)
     assert plan(cohort_of(rng.poisson(60 * mix @ processes)), choose()).n_broad == 2
+
+
+def test_genes_that_lean_to_low_burden_by_chance_are_not_preferred_as_focal():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.lognormal(4, 1, (600, 1)) * rng.dirichlet(np.full(900, 2.0)))
+    focal = np.isin(np.arange(900), focal_genes(rates_of(cohort_of(counts))))
+    low = counts.sum(1) <= np.median(counts.sum(1))
+    expected = counts[:, focal].sum() * counts[low].sum() / counts.sum()
+    assert abs(counts[low][:, focal].sum() - expected) < 3.3 * np.sqrt(expected)
+
+
+def test_the_genes_that_one_hypermutated_tumor_spares_do_not_look_like_drivers():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.lognormal(3, 0.5, (500, 1)) * np.full(600, 1 / 600))
+    counts[0, 300:] = rng.poisson(30, 300)
+    assert (rates_of(cohort_of(counts)).z > 3).sum() > 30
+    assert (rates_of(_tempered(cohort_of(counts))).z > 3).sum() < 10
 
 
 def test_a_piece_of_a_factor_regrows_its_partners_and_spares_an_earned_factors_genes():
