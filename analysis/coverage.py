@@ -6,8 +6,10 @@ Loadings, prevalences and intensities are planted; r, p and the locations are dr
 The fit knows none of it, not even the number of factors.
 """
 
+import os
 import sys
 from itertools import product
+from multiprocessing import get_context
 
 import loky
 import pandas as pd
@@ -48,7 +50,8 @@ def intervals(fit: cz.Fit, truth: Truth) -> pd.DataFrame:
     return summary.assign(unmatched=1 - len(partner) / len(truth.r)).reset_index()
 
 
-def study(seed: int, kind: str) -> pd.DataFrame:
+def study(job: tuple[int, str]) -> pd.DataFrame:
+    seed, kind = job
     cohort, truth = cz.simulate(kind, tumors=500, factors=3, correlations="random", seed=seed, **KINDS[kind])
     vi = cz.fit(cohort, progress=False)
     fits = {"refined": vi.refine(progress=False), "svi": vi}
@@ -68,8 +71,9 @@ def summarize(rows: pd.DataFrame) -> pd.DataFrame:
 def main(each: int = 50) -> None:
     """One cohort at a time on each core, with the table so far after every twenty."""
     jobs, tables = list(product(range(FIRST_SEED, FIRST_SEED + each), KINDS)), []
-    with loky.ProcessPoolExecutor(env={"LOKY_MAX_CPU_COUNT": "1"}) as pool:
-        for table in pool.map(study, *zip(*jobs, strict=True)):
+    cores, os.environ["LOKY_MAX_CPU_COUNT"] = loky.cpu_count(), "1"  # each worker runs its chains in turn
+    with get_context("spawn").Pool(cores, maxtasksperchild=15) as pool:
+        for table in pool.imap(study, jobs):
             tables += [table, table.assign(kind="both")]
             if len(tables) % 40 == 0 or len(tables) == 2 * len(jobs):
                 print(summarize(pd.concat(tables)), flush=True)

@@ -160,6 +160,7 @@ def _planted(structure: Structure, correlations: str, rng: np.random.Generator) 
             + 1e-30
         ),
     }
+    sites["log_concentration"] = np.zeros(structure.n_adaptive)
     if n_broad == 1:
         sites["log_broad_weight"] = np.log(structure.background)[None]
     else:

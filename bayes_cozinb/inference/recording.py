@@ -51,6 +51,7 @@ class Recorder:
             "theta": np.float32(theta[:, self.kept.tumors]),
             "b": np.int8(b[:, self.kept.tumors]),
             "expected_count": np.float32(mutations[order] / len(chain.n)),
+            "concentration": np.float32(np.exp(chain.log_concentration[order])),
             "prevalence": np.float32((chain.n > 0).mean(0)[order]),
         }
         stats = {

@@ -50,6 +50,7 @@ def draw(solution: Solution, design: Design, kept: Kept, rng: np.random.Generato
         "theta": theta,
         "b": b,
         "expected_count": normal(solution.counts.sum(1, dtype=np.float32) / n_tumors, count_sd).clip(0),
+        "concentration": np.ones((DRAWS, factors), np.float32),
         "prevalence": normal(tumors.present.mean(0), prevalence_sd).clip(0, 1),
     }
     moments = {

@@ -36,7 +36,7 @@ class Run(NamedTuple):
     sites: Sites  # each (draws, ...), with logit_p
     correlation: np.ndarray  # (draws, factors, factors)
     order: np.ndarray  # (draws, factors) which of the model's factors carries each label
-    draws: dict[str, np.ndarray]  # phi, theta, b, expected_count and prevalence, each (draws, factors, ...)
+    draws: dict[str, np.ndarray]  # phi, theta, b and what else is (draws, factors, ...)
     moments: dict[str, np.ndarray]  # means of phi, phi**2, theta, theta**2 and b, each (factors, ...)
     members: list[
         tuple[Sites, tuple[np.ndarray, ...], np.ndarray]

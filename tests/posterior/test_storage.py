@@ -18,6 +18,7 @@ SCHEMA = {
     "theta": ("tumor", "factor"),
     "b": ("tumor", "factor"),
     "gamma0": (),
+    "concentration": ("factor",),
     "factor_correlation": ("factor", "other_factor"),
 }
 
