@@ -17,7 +17,7 @@ CLEAR_GAP = 1.25
 
 
 def count_broad(cohort: Cohort, rates: Rates, tumors: np.ndarray, most: int, rng: np.random.Generator) -> int:
-    """How many directions of the other genes stand above those of the same mutations, dealt at random."""
+    """How many directions of the passenger genes stand above those of their mutations, dealt at random."""
     genes = _passenger_genes(rates)
     counts = cohort.counts[tumors][:, genes].tocoo()
     if counts.nnz < 100:

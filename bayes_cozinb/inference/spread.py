@@ -57,7 +57,7 @@ def deviations(solution: Solution, design: Design, draws: int, rng: np.random.Ge
         signs = rng.choice(np.array([-1, 1], np.float32), states.mean.shape)
         given = states, design.covariates[rows], log_exposure[panel[rows]], signs
         scores, slopes, prior_curvature = jax.device_get(_scores(shapes, solution.structure, loc, *given))
-        scores = scores[: n_tumors - first]
+        scores = scores[: n_tumors - first].astype(float)  # in float32 the sum may not stay positive
         information += scores.T @ scores
         response.append(slopes[: len(scores), movers])
 

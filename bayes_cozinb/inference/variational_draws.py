@@ -24,8 +24,8 @@ def draw(solution: Solution, design: Design, kept: Kept, rng: np.random.Generato
 
     spread = deviations(solution, design, DRAWS, rng)
     sites = unflatten(solution.shapes, loc + spread.shared)
-    sites["logit_p"] = normal(tumors.position[:, 0], tumors.position_sd[:, 0])
-    sites["logit_p"] += spread.logit_p
+    sites["logit_p"] = spread.logit_p
+    sites["logit_p"] += normal(tumors.position[:, 0], tumors.position_sd[:, 0])
 
     # Weights are Gammas with the posterior's shapes and means; the genes not kept share one.
     # A mutation tells of a factor's loadings by the square of its share, not by the share.

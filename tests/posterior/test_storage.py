@@ -1,5 +1,6 @@
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import arviz as az
 import h5py
@@ -77,6 +78,15 @@ def test_a_saved_fit_comes_back_whole_and_arviz_opens_it(fit, tmp_path):
     assert loaded.posterior.info == fit.posterior.info
     np.testing.assert_array_equal(az.from_netcdf(tmp_path / "fit.nc").posterior["r"], fit.posterior.draws.r)
     assert cz.load(loaded.save(tmp_path / "again.nc")).posterior.draws.equals(loaded.posterior.draws)
+
+
+def test_a_fit_saved_by_the_first_release_opens_and_predicts_as_it_did(tmp_path):
+    """0.1.0 wrote this short refinement of a simulated panel, and the predictions beside it."""
+    folder = Path(__file__).with_name("saved")
+    fit, then = cz.load(folder / "format-1.nc"), pd.read_csv(folder / "format-1-predictions.csv", index_col=0)
+    np.testing.assert_allclose(fit.predict(fit.cohort.subset(tumors=then.index)), then, atol=1e-4)
+    assert list(fit.factors(stability=False).index.sort_values()) == ["B1"]
+    assert cz.load(fit.save(tmp_path / "again.nc")).posterior.draws.equals(fit.posterior.draws)
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError])
