@@ -12,9 +12,9 @@ from scipy import sparse, special
 
 from bayes_cozinb.data.cohort import Cohort, Panels
 from bayes_cozinb.generative.covariates import design_of
-from bayes_cozinb.generative.process import Sites, exposure, upper_block
+from bayes_cozinb.generative.process import CONCENTRATION_PRIOR, Sites, exposure, upper_block
 from bayes_cozinb.generative.simulation import draw_counts
-from bayes_cozinb.generative.structure import CONCENTRATION_SHAPE, Design, Structure
+from bayes_cozinb.generative.structure import Design, Structure
 from bayes_cozinb.posterior.prediction import from_tables
 from bayes_cozinb.posterior.result import Posterior
 
@@ -94,7 +94,8 @@ def _law(structure: Structure, covariates: jax.Array, given: Sites, seed: Any) -
 def _prior_loadings(structure: Structure, rng: np.random.Generator) -> np.ndarray:
     shape, rate = structure.weight_prior()
     adaptive = shape[len(shape) - structure.n_adaptive :]
-    adaptive *= rng.gamma(CONCENTRATION_SHAPE, 1 / CONCENTRATION_SHAPE, (len(adaptive), 1))
+    law = CONCENTRATION_PRIOR
+    adaptive *= rng.gamma(law.concentration, np.exp(-law.log_rate), (len(adaptive), 1))
     weights = rng.standard_gamma(shape) / rate + 1e-300
     return weights / weights.sum(1, keepdims=True)
 

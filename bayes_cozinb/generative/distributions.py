@@ -28,9 +28,13 @@ class LogGamma(dist.Distribution):
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         return jax.random.loggamma(key, self.concentration, self.shape(sample_shape)) - self.log_rate
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_kernel(self, value: Any, xp: Any = jnp) -> Any:
+        """The log density up to a constant, computed by the array library ``xp``."""
         standard = value + self.log_rate
-        return self.concentration * standard - jnp.exp(standard) - gammaln(self.concentration)
+        return self.concentration * standard - xp.exp(standard)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        return self.log_kernel(value) - gammaln(self.concentration)
 
 
 class LogitBeta(dist.Distribution):

@@ -18,10 +18,11 @@ from jax.nn import log_softmax, sigmoid
 
 from bayes_cozinb.generative.distributions import ALWAYS_ON, GatedNegativeBinomial, LogGamma, LogitBeta
 from bayes_cozinb.generative.kernels import gate_logits
-from bayes_cozinb.generative.structure import CONCENTRATION_SHAPE, Cells, Design, Structure
+from bayes_cozinb.generative.structure import Cells, Design, Structure
 
 Sites = dict[str, Any]
 FOCAL_SITES = ("log_focal_mean", "beta", "logit_pi", "l", "covariate_effect", "gate_slope", "gate_curve")
+CONCENTRATION_PRIOR = LogGamma(2.0, math.log(2.0))  # of the log of a factor's concentration
 
 # NumPyro keeps one stack of handlers for all threads. Whatever traces the model on a thread holds this.
 TRACING = threading.RLock()
@@ -118,7 +119,7 @@ def loadings(structure: Structure) -> Array:
     """Sample ``phi``, (factors, genes), as normalized Gamma weights: a Dirichlet, if they share a rate."""
     log_c = jnp.zeros(structure.n_factors)
     if structure.n_adaptive:
-        law = LogGamma(CONCENTRATION_SHAPE, math.log(CONCENTRATION_SHAPE)).expand([structure.n_adaptive])
+        law = CONCENTRATION_PRIOR.expand([structure.n_adaptive])
         log_c = log_c.at[-structure.n_adaptive :].set(numpyro.sample("log_concentration", law.to_event(1)))
 
     def normalized(name: str, shape: Array, rate: Array, factors: slice) -> Array:

@@ -14,7 +14,6 @@ from bayes_cozinb.generative.settings import Settings
 
 BROAD_SHAPE = 0.45  # of the weight of a gene with the average background rate
 FOCAL_MASS = 10.0  # the sum of a focal factor's Dirichlet parameters, at a concentration of one
-CONCENTRATION_SHAPE = 2.0  # and the rate, of the Gamma prior of a factor's concentration
 
 
 @jax.tree_util.register_dataclass

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from bayes_cozinb.generative.structure import CONCENTRATION_SHAPE
+from bayes_cozinb.generative.process import CONCENTRATION_PRIOR
 
 
 class Entries(NamedTuple):
@@ -27,7 +27,7 @@ def log_density(log_concentration: np.ndarray, entries: Entries) -> np.ndarray:
     shape, rate = concentration[factor] * entries.shape, concentration[factor] * entries.rate
     terms = -shape * np.log1p(t / rate) - counts * np.log(rate + t)
     terms[hit] += gammaln(shape[hit] + counts[hit]) - gammaln(shape[hit])
-    return np.bincount(factor, terms) + CONCENTRATION_SHAPE * (log_concentration - concentration)
+    return np.bincount(factor, terms) + CONCENTRATION_PRIOR.log_kernel(log_concentration, np)
 
 
 def update(rng: np.random.Generator, log_concentration: np.ndarray, entries: Entries) -> np.ndarray:

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from bayes_cozinb.generative.structure import CONCENTRATION_SHAPE
 from bayes_cozinb.inference import concentration, hmc, sweeps
 from bayes_cozinb.inference.gibbs import Chain
 from bayes_cozinb.inference.guide import flatten, unflatten
@@ -17,7 +16,7 @@ X = np.array(
     [[3, 0, 1, 0, 0], [0, 2, 1, 1, 0], [1, 0, 0, 0, 0], [0, 0, 0, 0, 0], [0, 0, 0, 2, 0], [2, 0, 0, 1, 1]]
 )
 DEFAULT = "default"
-CONCENTRATION = stats.loggamma(CONCENTRATION_SHAPE, -np.log(CONCENTRATION_SHAPE))
+CONCENTRATION = stats.loggamma(2, -np.log(2))
 
 
 def log_density(name, sites, varied, design=None):

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from bayes_cozinb.generative.structure import CONCENTRATION_SHAPE
 from bayes_cozinb.inference import hmc, sweeps
 from bayes_cozinb.inference.gibbs import Chain
 from tests.inference import tiny
@@ -38,7 +37,7 @@ def enumerated(name):
     """
     case, rng, given = tiny.case(name), np.random.default_rng(0), law(name)
     shape, rate = case.structure.weight_prior()
-    learned = rng.gamma(CONCENTRATION_SHAPE, 1 / CONCENTRATION_SHAPE, (30_000, case.structure.n_adaptive))
+    learned = rng.gamma(2, 1 / 2, (30_000, case.structure.n_adaptive))
     weights = rng.gamma(shape * tiny.concentrations(case.structure, np.log(learned)), 1 / rate)
     phi = weights / weights.sum(-1, keepdims=True)
 
