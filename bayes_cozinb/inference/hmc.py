@@ -14,6 +14,7 @@ from numpyro.infer.util import compute_log_probs
 
 from bayes_cozinb.generative.process import TRACING, allocation, collapsed
 from bayes_cozinb.generative.structure import Structure
+from bayes_cozinb.inference.coordinates import Coordinates
 from bayes_cozinb.inference.guide import Shapes, unflatten
 
 TARGET_ACCEPTANCE = 0.8
@@ -65,13 +66,14 @@ def transition(
     shapes: Shapes, given: Given, position: Array, noise: Array, stride: Array, steps: int, threshold: float
 ) -> Transition:
     """One trajectory. ``stride`` is the step size over the root of the mass; ``noise`` is the momentum."""
+    coordinates = Coordinates(shapes, given.structure, given.n, given.log_exposure)
 
-    def terms(at: Array) -> Array:
+    def terms(point: Array) -> Array:
+        """The log Jacobian's, one for each tumor, and then the model's."""
+        at, log_jacobian = coordinates.restore(point)
         with TRACING:
-            found = compute_log_probs(collapsed, tuple(given), {}, unflatten(shapes, at), sum_log_prob=False)[
-                0
-            ]
-        return jnp.concatenate([term.ravel() for term in found.values()])
+            found, _ = compute_log_probs(collapsed, given, {}, unflatten(shapes, at), sum_log_prob=False)
+        return jnp.concatenate([log_jacobian, *(term.ravel() for term in found.values())])
 
     def leapfrog(i: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
         at, momentum, previous, squares = state
@@ -80,19 +82,18 @@ def transition(
         squares += jnp.where(i > 0, (kick - previous) ** 2, 0.0)
         return at + jnp.where(i < steps, stride * momentum, 0.0), momentum, kick, squares
 
-    zeros = jnp.zeros_like(noise)
-    end, momentum, _, squares = jax.lax.fori_loop(0, steps + 1, leapfrog, (position, noise, zeros, zeros))
-    before, after = jax.lax.map(terms, jnp.stack([position, end]))
+    start, zeros = coordinates.standardize(position), jnp.zeros_like(noise)
+    end, momentum, _, squares = jax.lax.fori_loop(0, steps + 1, leapfrog, (start, noise, zeros, zeros))
+    before, after = jax.lax.map(terms, jnp.stack([start, end]))
     # Differences come before sums: in float32 the totals of a large cohort are too coarse to subtract.
     error = (before - after).sum() + 0.5 * (momentum**2 - noise**2).sum()
     error = jnp.where(jnp.isnan(error), jnp.inf, error)
     accepted = threshold < -error
-    lp = jnp.where(accepted, after, before).sum()
-    energy = 0.5 * (jnp.where(accepted, momentum, noise) ** 2).sum() - lp
+    kept = jnp.where(accepted, after, before)
+    energy = 0.5 * (jnp.where(accepted, momentum, noise) ** 2).sum() - kept.sum()
     rate = jnp.exp(jnp.minimum(-error, 0.0))
-    return Transition(
-        jnp.where(accepted, end, position), squares / steps, rate, energy, error > DIVERGENCE, lp
-    )
+    position, lp = jnp.where(accepted, coordinates.restore(end)[0], position), kept[len(given.n) :].sum()
+    return Transition(position, squares / steps, rate, energy, error > DIVERGENCE, lp)
 
 
 @dataclass

@@ -74,7 +74,7 @@ def chib_gap(name):
     return abs(np.array(gaps)).max()
 
 
-@pytest.mark.parametrize("name", [DEFAULT, "paper"])
+@pytest.mark.parametrize("name", [DEFAULT, "lone", "paper"])
 def test_the_potential_and_the_conditionals_of_gates_and_activity_multiply_to_the_model(name):
     assert chib_gap(name) < 2e-3
 

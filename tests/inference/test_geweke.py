@@ -4,12 +4,13 @@ Many short chains each start at an exact draw, so there is no burn-in, and their
 """
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
 
 from bayes_cozinb.inference import hmc
+from bayes_cozinb.inference.coordinates import Coordinates
 from bayes_cozinb.inference.gibbs import Chain
 from tests.inference import tiny
 
@@ -81,7 +82,9 @@ def geweke(name, presence, chains=200, steps=20, seed=0):
     return tiny.excess(means - slope * starts, 0.0, (1 - slope) * exact.std(0) / len(exact) ** 0.5)
 
 
-@pytest.mark.parametrize(("name", "presence"), [("default", False), ("default", True), ("paper", False)])
+@pytest.mark.parametrize(
+    ("name", "presence"), [("default", False), ("default", True), ("lone", False), ("paper", False)]
+)
 def test_the_sampler_keeps_the_joint_distribution(name, presence):
     assert geweke(name, presence) < 1
 
@@ -110,3 +113,10 @@ def overheat_the_momentum(monkeypatch):
 def test_a_planted_error_is_caught(plant, presence, monkeypatch):
     plant(monkeypatch)
     assert geweke("default", presence, steps=12) > 1
+
+
+def test_coordinates_without_their_jacobian_are_caught(monkeypatch):
+    restore, transition = Coordinates.restore, hmc.transition.__wrapped__
+    monkeypatch.setattr(Coordinates, "restore", lambda *point: (restore(*point)[0], np.zeros(tiny.TUMORS)))
+    monkeypatch.setattr(hmc, "transition", tiny.quick_jit(partial(transition), static_argnums=0))
+    assert geweke("lone", False, steps=12) > 1

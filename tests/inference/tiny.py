@@ -1,4 +1,4 @@
-"""Two tiny models that the exactness tests share, since each new shape costs a compilation."""
+"""Three tiny models that the exactness tests share, since each new shape costs a compilation."""
 
 from dataclasses import replace
 from functools import cache, partial
@@ -49,15 +49,16 @@ def _case(structure, design):
 @cache
 def case(name):
     """``default`` has two broad factors with unequal Gamma rates, two focal ones, a covariate and panels.
+    ``lone`` is the same with one broad factor.
     ``paper`` has three gated factors and a decoder that is far from linear.
     """
     rng, f32 = np.random.default_rng(0), np.float32
-    if name == "default":
+    if name in ("default", "lone"):
         background, shape = f32([0.4, 0.25, 0.2, 0.1, 0.05]), f32([0.6, 1.5, 0.5, 1.0, 1.4])
         priors = shape, shape / background, np.int32([0, 2, 3]), f32([0.5, 1.5, 0.8])
-        masks = f32([[1, 1, 1, 1, 1], [0, 1, 1, 1, 0], [1, 0, 0, 1, 1]])
+        masks, n_broad = f32([[1, 1, 1, 1, 1], [0, 1, 1, 1, 0], [1, 0, 0, 1, 1]]), 1 if name == "lone" else 2
         return _case(
-            Structure(choose(factors=4, covariates="age"), 2, 2, background, *priors, f32(1.0)),
+            Structure(choose(factors=4, covariates="age"), n_broad, 2, background, *priors, f32(1.0)),
             Design(rng.standard_normal((TUMORS, 1), f32), masks, np.int32([0, 1, 2, 0, 1, 2])),
         )
     decoder = tuple((0.7 * rng.standard_normal(s, f32), np.zeros(s[1], f32)) for s in ((4, 3), (3, 2)))
