@@ -16,6 +16,7 @@ import pandas as pd
 
 import bayes_cozinb as cz
 from analysis.common import against_truth, correlations_with_truth
+from bayes_cozinb.diagnostics.chains import FAILED
 from bayes_cozinb.generative.simulation import Truth
 
 KINDS = {
@@ -55,7 +56,8 @@ def study(job: tuple[int, str]) -> pd.DataFrame:
     cohort, truth = cz.simulate(kind, tumors=500, factors=3, correlations="random", seed=seed, **KINDS[kind])
     vi = cz.fit(cohort, progress=False)
     fits = {"refined": vi.refine(progress=False), "svi": vi}
-    return pd.concat(intervals(fit, truth).assign(kind=kind, fit=name) for name, fit in fits.items())
+    rows = pd.concat(intervals(fit, truth).assign(kind=kind, fit=name) for name, fit in fits.items())
+    return rows.assign(settled=(rows.fit == "refined") & (cz.diagnose(fits["refined"]).verdict != FAILED))
 
 
 def summarize(rows: pd.DataFrame) -> pd.DataFrame:
@@ -65,6 +67,7 @@ def summarize(rows: pd.DataFrame) -> pd.DataFrame:
         se=("coverage", "sem"),
         width=("width", "median"),
         unmatched=("unmatched", "mean"),
+        settled=("settled", "mean"),  # at least roughly converged
     )
 
 
@@ -76,7 +79,7 @@ def main(each: int = 50) -> None:
         for table in pool.imap(study, jobs):
             tables += [table, table.assign(kind="both")]
             if len(tables) % 40 == 0 or len(tables) == 2 * len(jobs):
-                print(summarize(pd.concat(tables)), flush=True)
+                print(summarize(pd.concat(tables)).to_string(), flush=True)
 
 
 if __name__ == "__main__":

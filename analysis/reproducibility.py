@@ -38,10 +38,10 @@ def without_structure(cohort: cz.Cohort) -> cz.Cohort:
 
 if __name__ == "__main__":
     whole = read_tcga(data_folder())
-    for seed in (2027, 1, 2):
+    for seed in (2027, 1, 2, 3, 4):
         halves(whole, seed)
     for name, null in (
         ("TCGA, dealt", without_structure(cz.select(whole, len(whole.tumors) // 2, None))),
-        ("panel", cz.simulate("panel", factors=0)[0]),
+        *((f"panel {seed}", cz.simulate("panel", factors=0, seed=seed)[0]) for seed in range(5)),
     ):
-        print(name, cz.fit(null).factors()[["kind", "stability"]], sep="\n", flush=True)
+        print(name, cz.fit(null).stability(), sep="\n", flush=True)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayes_cozinb.diagnostics.chains import CONVERGED, FAILED, NOT_APPLICABLE, ROUGH, gather, judge, labels_of
 from bayes_cozinb.diagnostics.display import Displayed
-from bayes_cozinb.diagnostics.stability import REPEATS, stability
+from bayes_cozinb.diagnostics.stability import IN_RESTARTS, stability
 from bayes_cozinb.posterior.result import Posterior
 
 MOST_TUMORS = 500
@@ -132,7 +132,7 @@ def _variational(posterior: Posterior, progress: bool) -> Diagnosis:
     """Independent draws from one guide always agree, so the trace and restarts are what can be judged."""
     levelled, restarts = posterior.info["converged"], stability(posterior, progress).restart_cosine
     factors = pd.DataFrame({"restart_cosine": restarts, "r_hat": NOT_APPLICABLE})
-    factors["verdict"] = np.where(levelled & (restarts >= REPEATS), CONVERGED, FAILED)
+    factors["verdict"] = np.where(levelled & (restarts >= IN_RESTARTS), CONVERGED, FAILED)
     checks = labels_of(posterior, MOST_TUMORS).assign(
         r_hat=np.nan, ess_bulk=np.nan, ess_tail=np.nan, verdict=NOT_APPLICABLE
     )
@@ -142,7 +142,7 @@ def _variational(posterior: Posterior, progress: bool) -> Diagnosis:
         if levelled
         else f"The trace was still moving after {steps:,} steps. Raise `max_steps`."
     ]
-    if moving := list(factors.index[restarts < REPEATS]):
+    if moving := list(factors.index[restarts < IN_RESTARTS]):
         advice.append(f"Restarts do not find {_listed(moving)} again. Do not report them.")
     advice.append("Variational intervals are too narrow. Call `refine()` before you report one.")
     verdict = FAILED if not levelled or len(moving) == len(factors) else ROUGH if moving else CONVERGED

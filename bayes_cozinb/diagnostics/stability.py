@@ -20,7 +20,7 @@ from bayes_cozinb.posterior.result import Posterior
 from bayes_cozinb.progress import run_jobs
 
 RESTARTS, SPLITS = 3, 3
-REPEATS = 0.85  # the cosine at which a factor counts as found again
+IN_RESTARTS, IN_HALVES = 0.8, 0.85  # the cosines at which a factor counts as found again
 REPRODUCIBLE, DEPENDS_ON_TUMORS, DEPENDS_ON_START = (
     "reproducible",
     "depends on the tumors",
@@ -31,23 +31,23 @@ REPRODUCIBLE, DEPENDS_ON_TUMORS, DEPENDS_ON_START = (
 def stability(posterior: Posterior, progress: bool = False) -> pd.DataFrame:
     """For each factor, median cosines over refits by SVI, and a verdict. The table is kept with the fit.
 
-    ``restart_cosine`` is between the factor and its match in a fit from another start, ``split_cosine`` in a
-    fit to half of the tumors. Halves come in complementary pairs, so a factor that rests on a few tumors
-    is missing from every second one.
+    ``restart_cosine`` is with the factor's own partner in a fit from another start. ``split_cosine`` is with
+    the nearest factor of a fit to half of the tumors, which has fewer to share out. Halves come in
+    complementary pairs, so a factor that rests on a few tumors is missing from every second one.
     """
     if "stability" not in posterior.tables:
-        cosines = np.array([_cosines(posterior.profiles(), fit) for fit in _refits(posterior, progress)])
-        restarts, halves = np.median(cosines[:RESTARTS], 0), np.median(cosines[RESTARTS:], 0)
-        failures = [restarts < REPEATS, halves < REPEATS]
+        cosines = [similarity(posterior.profiles(), fit) for fit in _refits(posterior, progress)]
+        restarts = np.median([_with_partner(refit) for refit in cosines[:RESTARTS]], 0)
+        halves = np.median([refit.max(1, initial=0.0) for refit in cosines[RESTARTS:]], 0)
+        failures = [restarts < IN_RESTARTS, halves < IN_HALVES]
         verdicts = np.select(failures, [DEPENDS_ON_START, DEPENDS_ON_TUMORS], REPRODUCIBLE)
         table = {"restart_cosine": restarts, "split_cosine": halves, "stability": verdicts}
         posterior.tables["stability"] = pd.DataFrame(table, posterior.factors)
     return posterior.tables["stability"]
 
 
-def _cosines(own: Profiles, other: Profiles) -> np.ndarray:
+def _with_partner(cosines: np.ndarray) -> np.ndarray:
     """Each factor's cosine with its partner, or 0 without one."""
-    cosines = similarity(own, other)
     return np.pad(cosines, (0, 1))[np.arange(len(cosines)), match(cosines, least=0.01)]
 
 
