@@ -48,7 +48,7 @@ def default_run(cohort: Cohort, structure: Structure, brief: bool) -> tuple[Leng
         1e6 + mutations * (moves.sweeps + 1) * (20 + structure.n_broad) + cells * moves.leapfrogs * per_cell
     )
     if brief:
-        iterations = int(np.clip(min(8e9 + 200 * nanoseconds, 4.5e10) / nanoseconds, 120, 1500))
+        iterations = int(np.clip(min(8e9 + 200 * nanoseconds, 3.6e10) / nanoseconds, 120, 1500))
         thin = -(-iterations // 750)
         return Length(iterations // 3, 2 * iterations // (3 * thin), thin), moves
     # The smallest cohorts mix worst, and their iterations cost less than this estimate, so they get more.
