@@ -12,6 +12,10 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from bayes_cozinb.inference.prefetch import prefetch
+
+AHEAD = 8  # mutations
+
 compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
@@ -68,14 +72,20 @@ def sweep(
 ) -> None:
     """Redraw each mutation's factor given all the others, with ``theta``, ``b`` and ``phi`` summed out.
 
-    Nothing in the inner loop slices an array or passes one on: Numba would count references there,
-    at several times the cost of the arithmetic.
+    Nothing in the inner loop slices an array or passes one to a function: Numba would count references there,
+    at several times the cost of the arithmetic. An exome's weights outgrow the cache, so they are asked for
+    a few mutations ahead.
     """
     (tumor, gene, factor), (n, weight, total), (r, first, scale, tilt) = mutations, tallies, weights
     pull, running = np.empty(len(r)), np.empty(len(r))
     for _ in range(times):
         j = -1
         for i in range(len(gene)):
+            later = gene[min(i + AHEAD, len(gene) - 1)]
+            low, high = start[later], start[later + 1] - 1
+            for entry in (low, (low + high) // 2, high):
+                prefetch(weight, entry)
+                prefetch(tilt, entry)
             m, k = start[gene[i]], factor[i]
             reach = start[gene[i] + 1] - m
             if reach == 1:
@@ -93,8 +103,8 @@ def sweep(
                 mass += pull[o] * weight[m + o] * tilt[m + o]
                 running[o] = mass
             target, k = rng.random() * mass, 0
-            for o in range(reach - 1):
-                k += running[o] <= target
+            while k < reach - 1 and running[k] <= target:
+                k += 1
             n[j, k] += 1
             weight[m + k] += 1
             total[k] += 1
