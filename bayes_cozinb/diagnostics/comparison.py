@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from bayes_cozinb.diagnostics.chains import FAILED, gather, judge, labels_of, statistic
+from bayes_cozinb.diagnostics.chains import FAILED, LIMITS, ROUGH, gather, judge, labels_of, statistic
 from bayes_cozinb.diagnostics.display import Displayed
 from bayes_cozinb.errors import InputError
 from bayes_cozinb.posterior.intervals import tails
@@ -97,12 +97,7 @@ def compare(fit: Posterior, reference: Posterior, level: float = 0.9) -> Compari
 
     exact = gather(reference, labels)
     details = labels.join(_measure(gather(fit, theirs), fit.sampled, exact, level))
-    everywhere = reference.summary.matched.all("chain").to_series().to_dict() | {"": True}
-    settled = (
-        labels.factor.map(everywhere)
-        & labels["item"].where(pairs, "").map(everywhere)
-        & (judge(exact).verdict != FAILED)
-    )
+    settled = _settled(reference, labels, exact)
     log_ratio, room = (
         np.log(details.sd_ratio),
         np.log(LARGEST_SD_RATIO) + MONTE_CARLO_ALLOWANCE * details.sd_ratio_mcse / details.sd_ratio,
@@ -120,6 +115,14 @@ def compare(fit: Posterior, reference: Posterior, level: float = 0.9) -> Compari
     return Comparison(
         details.assign(quantity=details.quantity.map(lambda name: NAMES.get(name, name))), matches, unmatched
     )
+
+
+def _settled(reference: Posterior, labels: pd.DataFrame, draws: np.ndarray) -> pd.Series:
+    """Where the reference has converged. That is nowhere while its log density drifts or differs by chain."""
+    adrift = statistic("rhat", reference.stats.lp.to_numpy()[..., None], method="rank")[0] > LIMITS[ROUGH][0]
+    everywhere = reference.summary.matched.all("chain").to_series().to_dict() | {"": True}
+    other = labels["item"].where(labels.quantity == "factor_correlation", "")
+    return labels.factor.map(everywhere) & other.map(everywhere) & (judge(draws).verdict != FAILED) & ~adrift
 
 
 def _active_tumors(fit: Posterior, reference: Posterior) -> pd.DataFrame:

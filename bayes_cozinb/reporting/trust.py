@@ -10,7 +10,7 @@ import pandas as pd
 from bayes_cozinb.biology.clinical import TRACKS
 from bayes_cozinb.diagnostics.chains import CONVERGED, FAILED, ROUGH
 from bayes_cozinb.diagnostics.comparison import AGREES, NARROW, NO_VERDICT, SHIFTED, WIDE
-from bayes_cozinb.diagnostics.predictive import FITS, MISFIT, SMALL
+from bayes_cozinb.diagnostics.predictive import FITS, MISFIT, REPEATS, SMALL
 from bayes_cozinb.diagnostics.stability import DEPENDS_ON_START, DEPENDS_ON_TUMORS, REPRODUCIBLE
 from bayes_cozinb.reporting.findings import Findings
 
@@ -174,6 +174,8 @@ def _checks(findings: Findings) -> Iterator[Statement]:
         yield Statement(SOUND, "checks", "The model describes the data.", detail)
     else:
         detail = f"Cohorts simulated from it differ in {listed(verdicts.index[verdicts == MISFIT])}."
+        if verdicts[REPEATS] == MISFIT:
+            detail += " That biases a focal factor's r and pi, so quote its genes and prevalence instead."
         yield Statement(CAUTION, "checks", "The model misses some features.", detail)
 
 

@@ -19,9 +19,14 @@ def resampled(fit, seed):
         dim: xr.DataArray(rng.integers(n, size=shape))
         for dim, n in zip(("chain", "draw"), shape, strict=True)
     }
-    mixed = draws.isel(chosen).drop_vars(["chain", "draw"]).rename(dim_0="chain", dim_1="draw")
-    mixed = mixed.assign_coords(chain=draws.chain, draw=draws.draw)
-    return cz.Fit(replace(fit.posterior, draws=mixed, tables={}))
+    mixed, stats = (
+        data.isel(chosen)
+        .drop_vars(["chain", "draw"], errors="ignore")
+        .rename(dim_0="chain", dim_1="draw")
+        .assign_coords(chain=draws.chain, draw=draws.draw)
+        for data in (draws, fit.posterior.stats)
+    )
+    return cz.Fit(replace(fit.posterior, draws=mixed, stats=stats, tables={}))
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +65,13 @@ def test_there_is_no_verdict_where_the_reference_has_not_converged(vi, reference
     phi[0] += 3 * phi.std(("chain", "draw"))
     verdicts = cz.compare(vi, altered(reference, phi=phi)).quantities.verdict
     assert verdicts["loadings"] == "no verdict" != verdicts["p"]
+
+
+def test_there_is_no_verdict_at_all_while_the_reference_still_climbs(vi, reference):
+    stats = reference.posterior.stats
+    climbing = stats.assign(lp=stats.lp + stats.lp.std() * 3 * stats.draw / stats.sizes["draw"])
+    comparison = cz.compare(vi, cz.Fit(replace(reference.posterior, stats=climbing)))
+    assert set(comparison.details.verdict) == {"no verdict"}
 
 
 def test_an_unmatched_factor_is_listed_and_not_compared(vi, refined):

@@ -1,4 +1,5 @@
 import csv
+import html
 import io
 import re
 import shutil
@@ -140,6 +141,12 @@ def test_the_opening_follows_stability_and_the_comparison(vi, refined, tmp_path)
     assert f"Reproducible: {len(factors) - 1} of" in text.partition("Take care")[0]
     assert f"report them. {factors[0]} " in text.partition("Cannot be trusted")[2]
     assert "Draws inside VI" in text
+
+
+def test_the_opening_says_what_a_misfit_of_repeat_hits_spoils(vi, tmp_path):
+    assert "That biases" not in text_of(changed(vi), tmp_path)
+    doubled = text_of(changed(vi, counts=2 * vi.cohort.counts.sign()), tmp_path)
+    assert "That biases a focal factor's r and pi" in html.unescape(doubled).partition("Take care")[2]
 
 
 def test_a_sampled_fit_of_two_genes_has_no_focal_factor_and_no_pairs(planted, tmp_path):

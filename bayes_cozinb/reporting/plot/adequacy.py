@@ -115,7 +115,7 @@ def _overview(axes: Axes, rows: pd.DataFrame) -> None:
 def _count_scale(axes: Axes, axis: str, values: np.ndarray) -> None:
     """Logarithmic but with room for zero, unless the counts are of one size."""
     low, high = values.min(), max(values.max(), 1)
-    if high > 10 * (low + 1):
+    if high > 50 * (low + 1):
         getattr(axes, f"set_{axis}scale")("symlog", linthresh=1, linscale=0.3)
         axes.set(**{f"{axis}lim": (0.7 * low - 0.4, 1.5 * high)})
     else:
