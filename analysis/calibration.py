@@ -7,8 +7,6 @@ starts knowing nothing of the truth, and the truth's rank among its thinned draw
 take turns as counts, counts under panel masks, and presence calls under panel masks.
 """
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Iterator

@@ -6,8 +6,6 @@ expected margins equal to the observed ones, and refers a pair's overlap to its 
 ``python -m analysis.discover DATA_FOLDER`` checks this version against annotations/discover_pairs.tsv.
 """
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 

@@ -6,8 +6,6 @@ A run is one fit's worth of factors of one kind, tested against KEGG, Hallmark a
 factor is drawn, gives mutations, and is passed on as draws from its exact Dirichlet posterior.
 """
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 

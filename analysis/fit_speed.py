@@ -19,7 +19,7 @@ def timed(job: Callable[[], Any]) -> tuple[Any, float]:
     return job(), time.perf_counter() - began
 
 
-def lda(train: "cz.Cohort") -> float:
+def lda(train: cz.Cohort) -> float:
     """Only the sweeps are timed, on both cores."""
     model = import_module("tomotopy").LDAModel(k=10, eta=0.6, seed=0)
     for words in filter(None, import_module("analysis.baselines.installed").documents(train)):
@@ -28,7 +28,7 @@ def lda(train: "cz.Cohort") -> float:
         return timed(lambda: model.train(1000, workers=2))[1]
 
 
-def first_fit(max_steps: int | None = None) -> "tuple[cz.Fit, cz.Cohort, float, float]":
+def first_fit(max_steps: int | None = None) -> tuple[cz.Fit, cz.Cohort, float, float]:
     """A process's first fit, the validation tumors, and the seconds of the import and of the fit."""
     api, importing = timed(lambda: import_module("bayes_cozinb.api"))
     common = import_module("analysis.common")

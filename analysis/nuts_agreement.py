@@ -6,8 +6,6 @@ NUTS shares only the model function: it samples activities and loadings directly
 cohort has enough mutations in each tumor for NUTS to cope with that.
 """
 
-from __future__ import annotations
-
 import time
 
 import jax

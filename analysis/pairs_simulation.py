@@ -6,8 +6,6 @@ Each tumor takes its cancer type and its hidden mutation rate from a TCGA tumor,
 in proportion to that type's counts. Twenty drivers have a prevalence of their own in each type.
 """
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 from typing import NamedTuple

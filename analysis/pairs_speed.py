@@ -3,8 +3,6 @@
 ``python -m analysis.pairs_speed DATA_FOLDER``
 """
 
-from __future__ import annotations
-
 import sys
 import time
 from pathlib import Path

@@ -3,8 +3,6 @@
 ``python -m analysis.pairs_tcga DATA_FOLDER``
 """
 
-from __future__ import annotations
-
 import sys
 from dataclasses import replace
 from pathlib import Path

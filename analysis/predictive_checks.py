@@ -3,8 +3,6 @@
 ``python -m analysis.predictive_checks DATA_FOLDER [FIT]``; a saved FIT replaces the refined fit of ``train``.
 """
 
-from __future__ import annotations
-
 import sys
 import time
 from dataclasses import replace

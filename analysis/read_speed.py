@@ -3,8 +3,6 @@
 python -m analysis.read_speed DATA_FOLDER
 """
 
-from __future__ import annotations
-
 import argparse
 import gzip
 import re

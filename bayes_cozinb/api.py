@@ -1,7 +1,5 @@
 """The calls that users make."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from dataclasses import replace

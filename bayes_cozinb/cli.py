@@ -219,7 +219,6 @@ def _say(message: str) -> None:
 def execute(arguments: list[str] | None = None) -> None:
     """Run one command and exit. A warning or an expected error takes one line."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
         warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {message}")
         try:
             app(arguments, prog_name="cozinb")

@@ -1,7 +1,5 @@
 """The cohort of ``cozinb demo``, and how much of its truth a fit finds."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

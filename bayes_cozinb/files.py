@@ -1,7 +1,5 @@
 """Writing a file so that an interruption leaves either the old one or the new one."""
 
-from __future__ import annotations
-
 import os
 import secrets
 from pathlib import Path

@@ -1,13 +1,12 @@
 """The fit that users hold."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import xarray as xr
 
 from bayes_cozinb.biology import factors as tables
 from bayes_cozinb.data.cohort import Cohort
@@ -134,9 +133,9 @@ class Fit:
             refined.tables["svi_trace"] = self.posterior.stats.to_dataframe()
         return Fit(refined)
 
-    def to_inference_data(self, posterior_predictive: bool = False) -> Any:
-        """An InferenceData for the installed ArviZ, which from 1.0 on is an ``xarray.DataTree``."""
-        return export.for_arviz(export.to_datatree(self.posterior, posterior_predictive).copy(deep=True))
+    def to_inference_data(self, posterior_predictive: bool = False) -> xr.DataTree:
+        """ArviZ's InferenceData, which is a tree of datasets."""
+        return export.to_datatree(self.posterior, posterior_predictive).copy(deep=True)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write one netCDF file for `load` or ArviZ. It includes the counts and the clinical table."""

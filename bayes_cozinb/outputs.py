@@ -1,7 +1,5 @@
 """Where results go: places checked before the work starts, and a run's files replaced together."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Collection, Iterable

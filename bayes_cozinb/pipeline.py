@@ -1,7 +1,5 @@
 """``run``: from the input to a folder of results."""
 
-from __future__ import annotations
-
 import os
 import shlex
 from collections.abc import Callable, Iterable, Mapping

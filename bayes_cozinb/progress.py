@@ -1,7 +1,5 @@
 """Long jobs: their cores, and a progress bar that shows in terminals and notebooks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext

@@ -1,7 +1,5 @@
 """What a researcher asks of a fit: gene pairs, pathways, clinical groups, and a report of them all."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Fitting a subset both ways, to learn which variational results can be trusted."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 from pathlib import Path

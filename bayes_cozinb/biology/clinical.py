@@ -1,7 +1,5 @@
 """How the factors differ between clinical groups, and which of them follow a technical column."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 

@@ -1,7 +1,5 @@
 """Differences between tumors, by least squares within groups, for many responses at once."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -5,8 +5,6 @@ genes are compared with as many genes drawn at random among those of a similar b
 may differ from the background gene by gene by any amount, provided it does so without regard to the sets.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import numpy as np

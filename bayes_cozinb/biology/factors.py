@@ -1,7 +1,5 @@
 """The tables of a fit: factors, loadings, correlations, tumors and their activity."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

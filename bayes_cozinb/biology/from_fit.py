@@ -1,7 +1,5 @@
 """A fit in the forms that enrichment, the pair test and the clinical associations take."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Gene sets: the GMT format, and their members among a fit's genes."""
 
-from __future__ import annotations
-
 import csv
 from collections.abc import Iterable, Mapping
 from os import PathLike

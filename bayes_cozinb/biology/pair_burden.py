@@ -5,8 +5,6 @@ so it is the burden less 0, 1 or 2: three values a tumor serve every pair, and s
 products.
 """
 
-from __future__ import annotations
-
 from itertools import product
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Which genes the pair test looks at, and which tumors it compares with each other."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from numbers import Integral

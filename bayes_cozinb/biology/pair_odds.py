@@ -5,8 +5,6 @@ a mutation in the other gene. Given the total in both groups, the overlap has a 
 hypergeometric, and is the hypergeometric when all chances are equal. A double saddlepoint gives its tails.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Gene pairs that co-occur or exclude each other, beyond what burden and cancer type predict."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from itertools import product
 

@@ -1,7 +1,5 @@
 """Cohorts to and from AnnData."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Bring the rows of all sources into one frame with one spelling of each value."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence

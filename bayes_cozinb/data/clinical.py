@@ -1,7 +1,5 @@
 """Read a clinical table, and join it to a cohort's tumors."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import defaultdict

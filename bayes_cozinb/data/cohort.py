@@ -1,7 +1,5 @@
 """A cohort: mutation counts of tumors by genes, and what is known about them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Which column of a mutation table plays which role."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from bayes_cozinb.data.ledger import shorten

@@ -1,7 +1,5 @@
 """Decide the fate of each row of a mutation list, and count those that stay."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 

@@ -1,7 +1,5 @@
 """What a call's class, FILTER and status say about it."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """Download TCGA's public MC3 mutations, with cancer-type labels."""
 
-from __future__ import annotations
-
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple

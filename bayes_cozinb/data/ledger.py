@@ -1,7 +1,5 @@
 """The ledger, which accounts for every input row, and its printed form."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 

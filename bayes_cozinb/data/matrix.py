@@ -1,7 +1,5 @@
 """Read a matrix of counts, or of 0 and 1, from a file or a DataFrame."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Sequence

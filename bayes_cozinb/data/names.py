@@ -1,7 +1,5 @@
 """What can be told from the spelling of a column name, a gene or a tumor id."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Gene panels: their files, and the masks that they put on a cohort."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace

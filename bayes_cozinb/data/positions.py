@@ -1,7 +1,5 @@
 """Genomic positions, as numbers that are equal when the positions are."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

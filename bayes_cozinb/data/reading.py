@@ -1,7 +1,5 @@
 """``read``: from whatever the user has to a cohort."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Read the needed columns of a mutation table, as text, in bounded memory."""
 
-from __future__ import annotations
-
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Seeded subsets of a cohort, small enough for the sampler."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

@@ -1,7 +1,5 @@
 """Find the files that a source names, and tell what kind of table each holds."""
 
-from __future__ import annotations
-
 import shutil
 import tarfile
 import zipfile

@@ -1,7 +1,5 @@
 """A cBioPortal study folder: its mutations, sequenced cases, clinical files and gene panels."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Open a delimited text file, and find its separator, its header and its rows."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

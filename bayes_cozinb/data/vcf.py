@@ -1,7 +1,5 @@
 """Read a VCF annotated by VEP or SnpEff, through cyvcf2."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator

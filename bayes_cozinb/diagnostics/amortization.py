@@ -1,7 +1,5 @@
 """The amortization gap: what the encoder alone loses against fully optimized local variables."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -1,7 +1,5 @@
 """ArviZ's convergence statistics for a table of scalar quantities."""
 
-from __future__ import annotations
-
 import warnings
 
 import numpy as np

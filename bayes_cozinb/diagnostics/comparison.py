@@ -1,7 +1,5 @@
 """One fit against a sampled reference, quantity by quantity."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import jax

@@ -1,7 +1,5 @@
 """What has converged, what has not, and what to do about it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

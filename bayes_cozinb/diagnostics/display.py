@@ -1,7 +1,5 @@
 """Results that show themselves in a terminal and in a notebook."""
 
-from __future__ import annotations
-
 from html import escape
 
 import pandas as pd

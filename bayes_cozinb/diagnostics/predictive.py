@@ -1,7 +1,5 @@
 """Prior and posterior predictive checks: does the model produce cohorts like this one?"""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import islice, pairwise
 

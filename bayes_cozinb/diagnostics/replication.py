@@ -1,7 +1,5 @@
 """Replicate cohorts from a fit or from its prior, drawn only as far as the predictive checks look."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 

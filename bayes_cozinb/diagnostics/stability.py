@@ -3,8 +3,6 @@
 Intervals describe one mode of one cohort's posterior, and say nothing of either.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The correlation between gates that the locations induce. Unlike the locations, it is identified."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import numpy as np

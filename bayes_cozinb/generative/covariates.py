@@ -1,7 +1,5 @@
 """Clinical columns as the numbers that enter the gates."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

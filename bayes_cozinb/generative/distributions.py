@@ -1,7 +1,5 @@
 """Distributions that NumPyro lacks, on scales that survive float32."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 import jax

@@ -1,7 +1,5 @@
 """How a tumor's position ``h`` and a factor's location ``l`` move the gate between them."""
 
-from __future__ import annotations
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array

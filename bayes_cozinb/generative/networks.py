@@ -1,7 +1,5 @@
 """Multilayer perceptrons as plain arrays, which a netCDF file can hold."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any

@@ -4,8 +4,6 @@ Positive and unit-interval variables are sampled as their logs and logits, since
 most of their mass where float32 rounds to 0 or 1.
 """
 
-from __future__ import annotations
-
 import math
 import threading
 from typing import Any

@@ -1,7 +1,5 @@
 """What the user chooses, and the hyperparameters that each preset stands for."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from numbers import Integral
 

@@ -1,7 +1,5 @@
 """Cohorts drawn from the NumPyro model, with the truth behind them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What the model takes as given: its sizes, its base measures, and the design of the cohort."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 

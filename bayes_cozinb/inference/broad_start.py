@@ -1,7 +1,5 @@
 """How many broad factors there are, and where they start, from the spectrum of the passenger genes."""
 
-from __future__ import annotations
-
 import warnings
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The sampler's Metropolis step on how closely each factor's loadings follow their base measure."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -6,8 +6,6 @@ Normal for it given ``n``, and follows ``r`` when that moves. The Jacobian keeps
 Normal is. Several broad factors learn ``r`` from each other, and keep the model's coordinates.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp

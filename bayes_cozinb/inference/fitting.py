@@ -1,7 +1,5 @@
 """From a cohort and settings to a posterior, by either method."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial

@@ -1,7 +1,5 @@
 """Candidate focal factors, from the co-occurrence of focal genes. `pruning` keeps the real ones."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from bayes_cozinb.data.cohort import Cohort

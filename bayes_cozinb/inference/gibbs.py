@@ -9,8 +9,6 @@
 6. ``phi``.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The NumPyro guide for what tumors share, and first values for it."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

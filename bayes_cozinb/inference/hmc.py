@@ -1,7 +1,5 @@
 """Hamiltonian Monte Carlo on the upper block given ``n``. Its potential is the NumPyro model's."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple

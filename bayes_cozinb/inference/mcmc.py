@@ -1,7 +1,5 @@
 """Running chains: where they start, how long they run, and on which cores."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A hint that brings an array's element into the processor's cache, for loops compiled by Numba."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numba

@@ -5,8 +5,6 @@ in the raw data, something that passengers would not: leading genes that are mut
 gene that is mutated in too many tumors of low burden.
 """
 
-from __future__ import annotations
-
 from itertools import combinations
 
 import numpy as np

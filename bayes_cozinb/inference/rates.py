@@ -1,7 +1,5 @@
 """The factor-free description of a cohort: its background rate, and the genes that look like drivers."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Keeping a chain's draws. Each is aligned to the chain's running mean before it is stored or summed."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from typing import Any
 

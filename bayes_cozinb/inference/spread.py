@@ -5,8 +5,6 @@ for ``r``. By Fisher's identity, the gradient of a tumor's marginal likelihood i
 model's. The outer products of those gradients add up to the information that the data really hold.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial

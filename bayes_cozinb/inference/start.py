@@ -1,7 +1,5 @@
 """Reading the model's structure, and a place to start, off the data. No list of genes is used."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

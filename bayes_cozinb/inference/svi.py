@@ -1,7 +1,5 @@
 """Amortized stochastic variational inference: the loop, its schedule and its stopping rule."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from statistics import fmean

@@ -1,7 +1,5 @@
 """One step of amortized SVI on one minibatch."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple

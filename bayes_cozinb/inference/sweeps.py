@@ -5,8 +5,6 @@ Arrays over genes and factors hold only the *entries* where a factor can hit a g
 ``start[m]`` to ``start[m + 1]``, one for each of the first few factors.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numba
@@ -84,8 +82,8 @@ def sweep(
             later = gene[min(i + AHEAD, len(gene) - 1)]
             low, high = start[later], start[later + 1] - 1
             for entry in (low, (low + high) // 2, high):
-                prefetch(weight, entry)
-                prefetch(tilt, entry)
+                prefetch(weight, entry)  # type: ignore[call-arg]
+                prefetch(tilt, entry)  # type: ignore[call-arg]
             m, k = start[gene[i]], factor[i]
             reach = start[gene[i] + 1] - m
             if reach == 1:

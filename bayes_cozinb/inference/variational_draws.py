@@ -1,7 +1,5 @@
 """Independent draws from the variational posterior, in the form of a chain."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from bayes_cozinb.generative.correlation import gate_correlation

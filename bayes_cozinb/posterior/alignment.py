@@ -1,7 +1,5 @@
 """Which factor of one draw or fit is which factor of another."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From chains of raw draws to a labelled posterior: chains aligned, unused factors dropped."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

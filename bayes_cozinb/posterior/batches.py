@@ -4,8 +4,6 @@ Cells fall in two blocks: focal genes, which any factor can hit, and the rest, w
 can. Each tumor's cells in a block are cut into chunks of one width, and padded with zero counts.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +53,7 @@ def for_training(
     if whole is not None:
         others, their_room = _deal(_chunks(pattern, widths), widths, np.arange(whole.shape[0]))
         tumor = np.pad(tumor, ((0, 0), (0, max(others.shape[1] - tumor.shape[1], 0))), constant_values=-1)
-        room = list(map(max, room, their_room))
+        room = list(map(max, room, their_room, strict=True))
     return _pack(parts, widths, room, tumor, design)
 
 

@@ -1,7 +1,5 @@
 """The inference network: from a tumor's mutations to its Normal posterior and a warm start."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax

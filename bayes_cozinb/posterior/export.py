@@ -1,11 +1,8 @@
-"""A posterior as ArviZ's groups. One DataTree is built, and converted here for ArviZ 0.x."""
-
-from __future__ import annotations
+"""A posterior as ArviZ's groups."""
 
 import json
 from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -126,10 +123,3 @@ def to_datatree(posterior: Posterior, posterior_predictive: bool = False) -> xr.
     if posterior_predictive:
         groups["posterior_predictive"] = _replicates(posterior)
     return xr.DataTree.from_dict(groups)
-
-
-def for_arviz(tree: xr.DataTree) -> Any:
-    """What the installed ArviZ takes: the tree itself from 1.0 on, an InferenceData before."""
-    import arviz
-
-    return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree

@@ -1,7 +1,5 @@
 """Means and equal-tailed intervals, from draws or from moments."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 import xarray as xr

@@ -5,8 +5,6 @@ loading and its expected activity given the tumor's *other* mutations. Gates tak
 ``logit p`` and ``h`` have a Normal posterior, which takes natural-gradient steps on the model's log density.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax

@@ -1,7 +1,5 @@
 """New tumors under a fit: their factor activity, and the gene of their next mutation."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """A fitted posterior, in one form for both inference methods."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

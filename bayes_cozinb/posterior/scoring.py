@@ -1,7 +1,5 @@
 """Gain: how many bits better than gene frequencies a model predicts held-out mutations."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 

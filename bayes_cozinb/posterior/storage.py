@@ -1,7 +1,5 @@
 """A posterior as one netCDF file: ArviZ's groups, and further ones that hold the cohort and the predictor."""
 
-from __future__ import annotations
-
 import io
 import json
 import os

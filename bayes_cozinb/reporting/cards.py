@@ -1,7 +1,5 @@
 """What the page shows of each factor, and of their correlations."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import pandas as pd

@@ -1,7 +1,5 @@
 """Everything that is reported about a fit, gathered once for the page, the tables and the terminal."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path

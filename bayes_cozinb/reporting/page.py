@@ -1,7 +1,5 @@
 """The report as one HTML file, which needs no network and names no tumor."""
 
-from __future__ import annotations
-
 import base64
 import io
 from pathlib import Path

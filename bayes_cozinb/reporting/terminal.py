@@ -1,7 +1,5 @@
 """Short summaries as plain text."""
 
-from __future__ import annotations
-
 import textwrap
 
 import pandas as pd
@@ -70,5 +68,5 @@ def called_pairs(table: pd.DataFrame, most: int) -> str:
 def _columns(rows: list[tuple[str, ...]], total: int) -> str:
     cells = [[shorten(cell, 48) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    lines = ["  " + "  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]
     return "\n".join(lines + [f"  and {total - len(rows) + 1:,} more"] * (total >= len(rows)))

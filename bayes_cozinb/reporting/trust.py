@@ -1,7 +1,5 @@
 """What can be trusted and what cannot, in sentences, for the top of the page and for the terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 

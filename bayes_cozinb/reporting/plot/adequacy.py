@@ -1,7 +1,5 @@
 """Whether to trust a fit: its posterior against the sampler's, and its replicates against the data."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes

@@ -1,7 +1,5 @@
 """What the plots share: the page, its colors, and labels that stay text."""
 
-from __future__ import annotations
-
 import io
 import textwrap
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The factors: their genes, their dispersion and their correlations."""
 
-from __future__ import annotations
-
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator

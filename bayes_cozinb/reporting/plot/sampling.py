@@ -1,7 +1,5 @@
 """How the inference went: the chains' ranks and traces, and the variational trace."""
 
-from __future__ import annotations
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure

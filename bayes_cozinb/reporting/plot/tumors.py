@@ -1,7 +1,5 @@
 """The tumors: their burden, and their factors by clinical group."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from matplotlib.colors import PowerNorm
