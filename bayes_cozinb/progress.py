@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -33,7 +34,9 @@ def run_jobs(jobs: Sequence[Job], label: str, show: bool, processes: bool = Fals
 
     That function also ends the job once another has failed, or the user has interrupted.
     """
-    pool = ProcessPoolExecutor if processes else ThreadPoolExecutor
+    # Left to itself, JAX takes three quarters of a GPU's memory in each process.
+    sharing = partial(ProcessPoolExecutor, env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
+    pool = sharing if processes else ThreadPoolExecutor
     with TemporaryDirectory() as folder, progress_bar(label, show) as advance:
         board = Path(folder, "progress")  # each job's share done, then a flag that asks all to stop
         shares = np.memmap(board, float, "w+", shape=len(jobs) + 1)
