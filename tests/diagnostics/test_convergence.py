@@ -20,7 +20,8 @@ def test_verdicts_of_good_slow_shifted_and_constant_chains():
 
 
 def test_dispersed_chains_find_the_planted_factors_and_agree(planted):
-    fit = cz.fit(planted[0], method="mcmc", draws=200, thin=2, warmup=200)
+    """R-hat exceeds 1 by about 4 / ESS by chance, so the bound needs effective draws in the hundreds."""
+    fit = cz.fit(planted[0], method="mcmc", draws=200, thin=10, warmup=300)
     assert against_truth(fit, planted[1]).cosine.min() >= 0.9
     diagnosis = cz.diagnose(fit)
     assert (diagnosis.factors.chains_found == 4).all()
