@@ -130,8 +130,7 @@ class Cohort:
 
         A gene that the cohort lacks is a zero in the tumors that ``exome`` marks, and masked in the others.
         """
-        wanted = _labels(genes, "gene")
-        if wanted.equals(self.genes):
+        if self.genes.equals(genes) or self.genes.equals(wanted := _labels(genes, "gene")):
             return self, []
         source, target = _match(self.genes, wanted), np.full(len(self.genes), -1)
         target[source[source >= 0]] = np.flatnonzero(source >= 0)

@@ -31,7 +31,7 @@ class Batch(NamedTuple):
 def block_genes(structure: Structure) -> list[tuple[np.ndarray, int]]:
     """For each block that is not empty, its genes and how many factors can hit them."""
     focal = np.asarray(structure.focal_genes)
-    rest = np.setdiff1d(np.arange(len(structure.background)), focal)
+    rest = np.delete(np.arange(len(structure.background)), focal)
     return [block for block in ((rest, structure.n_broad), (focal, structure.n_factors)) if len(block[0])]
 
 
